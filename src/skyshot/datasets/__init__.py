@@ -1,0 +1,1 @@
+"""Labelled chips: folders, tables, split files and class names."""

@@ -1,0 +1,95 @@
+"""Reads CSV tables as people and spreadsheets save them."""
+
+import csv
+import io
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from skyshot.support.errors import SkyshotError
+
+DELIMITERS = ",;\t|"
+MAX_BYTES = 500_000_000
+MAX_TITLE_ROWS = 30
+
+Columns = Mapping[str, Sequence[str]]
+"""Each column that is wanted, with the other headings that it may have."""
+
+
+class Row(NamedTuple):
+    place: str
+    cells: dict[str, str]
+
+
+def read_table(
+    path: Path,
+    required: Columns,
+    optional: Columns | None = None,
+    is_data: Callable[[str], bool] | None = None,
+) -> list[Row]:
+    """The rows under the first line that has every required heading.
+
+    With `is_data`, a table may lack headings: its first cell must then pass that test.
+    """
+    text = read_text(path)
+    columns = {**required, **(optional or {})}
+    try:
+        for delimiter in DELIMITERS:
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            lines = ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
+            for number, row in islice(lines, MAX_TITLE_ROWS):
+                if is_data and is_data(row[0].strip()) and len(row) == len(required):
+                    return _rows(path, [(number, row), *lines], list(required), columns, required)
+                headings = [_heading(cell) for cell in row]
+                if all({name, *others} & set(headings) for name, others in required.items()):
+                    return _rows(path, list(lines), headings, columns, required)
+    except csv.Error as error:
+        raise SkyshotError(f"{path} is not a CSV table ({error}). Check its quotation marks.") from error
+    raise SkyshotError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SkyshotError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB for a table. Split it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SkyshotError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".') from error
+    except OSError as error:
+        raise SkyshotError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _heading(cell: str) -> str:
+    return "_".join(cell.casefold().replace("-", " ").split())
+
+
+def _rows(
+    path: Path, lines: list[tuple[int, list[str]]], headings: list[str], columns: Columns, required: Columns
+) -> list[Row]:
+    positions = {}
+    for name, others in columns.items():
+        if heading := next((each for each in (name, *others) if each in headings), None):
+            if headings.count(heading) > 1:
+                raise SkyshotError(f"{path} has two columns called {heading}. Remove one.")
+            positions[name] = headings.index(heading)
+    rows = []
+    for number, line in lines:
+        place = f"{path}, line {number}"
+        if [_heading(cell) for cell in line] == headings:
+            continue  # Tables that were joined repeat their header.
+        if any(cell.strip() for cell in line[len(headings) :]):
+            raise SkyshotError(
+                f"{place} has more cells than the header. Quote any cell that holds a separator."
+            )
+        cells = {name: line[at].strip() if at < len(line) else "" for name, at in positions.items()}
+        for name in required:
+            if not cells[name]:
+                raise SkyshotError(f"{place} has no {name}. Fill it in, or remove the row.")
+        for name, cell in cells.items():
+            if "\n" in cell and name != "description":
+                raise SkyshotError(f"{place}: the {name} runs over several lines. Check its quotation marks.")
+        rows.append(Row(place, cells))
+    if not rows:
+        raise SkyshotError(f"{path} has a header and no rows. Add some.")
+    return rows

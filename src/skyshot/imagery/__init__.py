@@ -1,0 +1,1 @@
+"""Files, arrays and raster windows become RGB chips."""

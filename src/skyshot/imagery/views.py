@@ -1,0 +1,79 @@
+"""The square pictures of a chip that an encoder sees."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from skyshot.imagery.chips import Chip
+
+BICUBIC = Image.Resampling.BICUBIC
+
+# The eight symmetries of a square, ordered so that the first few differ most.
+TURNS = (
+    None,
+    Image.Transpose.ROTATE_90,
+    Image.Transpose.FLIP_TOP_BOTTOM,
+    Image.Transpose.TRANSVERSE,
+    Image.Transpose.ROTATE_180,
+    Image.Transpose.ROTATE_270,
+    Image.Transpose.FLIP_LEFT_RIGHT,
+    Image.Transpose.TRANSPOSE,
+)
+
+
+@dataclass(frozen=True)
+class View:
+    turn: int = 0
+    """Which of the eight flips and quarter turns."""
+    crop: int | None = None
+    """The number of a random crop and mirror. The same number and pixels give the same crop."""
+    min_area: float = 0.08
+    """The smallest share of the chip that a random crop keeps."""
+    framing: Literal["whole", "centre"] = "whole"
+    """How a long chip becomes a square: all of it, stretched, or its centre as in published CLIP code."""
+
+    def key(self, chip: Chip) -> str:
+        """Equal keys mean equal pictures."""
+        digest, square = chip.identity
+        crop = "" if self.crop is None else f"{self.crop}@{self.min_area}"
+        return f"{digest}/{self.turn}/{crop}/{'' if square else self.framing}"
+
+    def render(self, chip: Chip, size: int) -> np.ndarray:
+        """The view as uint8 pixels, size × size × 3."""
+        image = chip.image()
+        if self.crop is not None:
+            image = _random_crop(image, self.min_area, random.Random(f"{chip.digest}/{self.crop}"))
+        elif self.framing == "centre":
+            image = _centre_crop(image, size)
+        image = image.resize((size, size), BICUBIC)
+        turn = TURNS[self.turn]
+        return np.asarray(image if turn is None else image.transpose(turn))
+
+
+def _centre_crop(image: Image.Image, size: int) -> Image.Image:
+    width, height = (int(size * side / min(image.size)) for side in image.size)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    return image.resize((width, height), BICUBIC).crop((left, top, left + size, top + size))
+
+
+def _random_crop(image: Image.Image, min_area: float, draw: random.Random) -> Image.Image:
+    """The CoOp protocol's augmentation: a box of aspect 3/4 to 4/3, mirrored half of the time."""
+    width, height = (
+        min(image.width, round(image.height * 4 / 3)),
+        min(image.height, round(image.width * 4 / 3)),
+    )
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    for _ in range(10):
+        area = image.width * image.height * draw.uniform(min_area, 1)
+        aspect = math.exp(draw.uniform(math.log(3 / 4), math.log(4 / 3)))
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= image.width and 0 < down <= image.height:
+            width, height = across, down
+            left, top = draw.randint(0, image.width - width), draw.randint(0, image.height - height)
+            break
+    image = image.crop((left, top, left + width, top + height))
+    return ImageOps.mirror(image) if draw.random() < 0.5 else image

@@ -1,0 +1,1 @@
+"""Errors, progress and safe files: what every layer needs."""

@@ -1,0 +1,59 @@
+"""Progress bars and notes, on standard error."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("skyshot")
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+LOG_EVERY_SECONDS = 30.0
+
+_showing: ContextVar[bool] = ContextVar("showing", default=False)
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts finished work.
+
+    A terminal gets a bar, and a log file a line now and then. Work inside other work shows nothing,
+    since the outer bar already covers it.
+    """
+    if _showing.get():
+        yield lambda count: None
+        return
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        speed_estimate_period=120,
+    )
+    task = bar.add_task(title, total=total)
+    live = console.is_terminal or console.is_jupyter
+    log_at = time.monotonic() + LOG_EVERY_SECONDS / 3
+
+    def advance(count: int) -> None:
+        nonlocal log_at
+        bar.advance(task, count)
+        state = bar.tasks[0]
+        if not live and time.monotonic() > log_at and state.time_remaining:
+            left = timedelta(seconds=state.time_remaining)
+            console.print(f"{title}: {state.completed}/{total}, {left} left")
+            log_at = time.monotonic() + LOG_EVERY_SECONDS
+
+    token = _showing.set(True)
+    try:
+        with bar if live else nullcontext():
+            yield advance
+    finally:
+        _showing.reset(token)
