@@ -1,0 +1,1 @@
+"""Chips become image features, and prompts text features."""

@@ -1,0 +1,131 @@
+"""Runs many prompts through CLIP's text tower as one tree.
+
+The tower is causal, so a token's state depends only on the tokens before it. Padding is therefore wasted,
+and prompts that start alike can share their start. The prompts go into a trie, whose nodes run as one
+sequence: each node has its own position, and attends to its ancestors alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.device import autocast
+from skyshot.support.errors import SkyshotError
+
+# Attention is quadratic in a group's nodes, so a large tree is cut into groups of about this many.
+GROUP_NODES = 256
+# Above this many tokens in a training step, activations are recomputed instead of stored.
+STORED_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of a learned vector in a prompt. Prompts share it only if they name the same index."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Prompt:
+    parts: Sequence[str | Slot]
+    owner: str
+    """The class to name if the prompt is refused."""
+
+
+@dataclass(frozen=True)
+class _Group:
+    tokens: Tensor
+    """A word's number, or -1 - index for a slot."""
+    positions: Tensor
+    sees: Tensor
+    """Nodes × nodes: whether the second is the first or one of its ancestors."""
+    ends: Tensor
+
+
+class PromptTree:
+    def __init__(self, backbone: Backbone, prompts: Sequence[Prompt]) -> None:
+        self.tower = backbone.causal_text_tower()
+        self.device = backbone.device
+        sequences = [tokenize(backbone, prompt) for prompt in prompts]
+        distinct = sorted(set(sequences))
+        self.groups = list(_grow(distinct, self.device))
+        rank = {sequence: index for index, sequence in enumerate(distinct)}
+        self.order = torch.tensor([rank[sequence] for sequence in sequences], device=self.device)
+        self.nodes = sum(len(group.tokens) for group in self.groups)
+
+    def __call__(self, learned: Tensor | None = None) -> Tensor:
+        """Text features, batch × prompts × width, from the slots' vectors, batch × slots × token width.
+
+        With nothing learned, the batch is one.
+        """
+        if learned is None:
+            learned = self.tower.positional_embedding.new_zeros(
+                1, 1, self.tower.positional_embedding.shape[1]
+            )
+        features = []
+        for group in self.groups:
+            if learned.requires_grad and len(learned) * self.nodes > STORED_TOKENS:
+                features.append(checkpoint(self._encode, group, learned, use_reentrant=False))
+            else:
+                features.append(self._encode(group, learned))
+        return torch.cat(features, dim=1)[:, self.order]
+
+    def _encode(self, group: _Group, learned: Tensor) -> Tensor:
+        tower = self.tower
+        words = tower.token_embedding(group.tokens.clamp(min=0))
+        slots = learned[:, (-1 - group.tokens).clamp(min=0)]
+        x = (
+            torch.where((group.tokens < 0)[:, None], slots, words)
+            + tower.positional_embedding[group.positions]
+        )
+        *blocks, last = tower.transformer.resblocks
+        with autocast(self.device):
+            for block in blocks:
+                x = block(x, attn_mask=group.sees)
+            # Only the end tokens are read, so only they pass through the last block.
+            normed = last.ln_1(x)
+            attended = last.attention(normed[:, group.ends], normed, normed, group.sees[group.ends])
+            x = x[:, group.ends] + last.ls_1(attended)
+            x = tower.ln_final(x + last.ls_2(last.mlp(last.ln_2(x))))
+            projection = tower.text_projection
+            if projection is not None:
+                x = projection(x) if callable(projection) else x @ projection
+        return x.float()
+
+
+def tokenize(backbone: Backbone, prompt: Prompt) -> tuple[int, ...]:
+    tokenizer = backbone.tokenizer
+    body: list[int] = []
+    for part in prompt.parts:
+        body += [-1 - part.index] if isinstance(part, Slot) else tokenizer.encode(part)
+    if len(body) + 2 > tokenizer.context_length:
+        raise SkyshotError(
+            f"The prompt for {prompt.owner!r} is too long: {len(body) + 2} tokens, where "
+            f"{backbone.name} reads {tokenizer.context_length}. Shorten the class's name or the context."
+        )
+    if set(body) & set(tokenizer.all_special_ids):
+        raise SkyshotError(f"The prompt for {prompt.owner!r} holds one of CLIP's own markers. Remove it.")
+    return (tokenizer.sot_token_id, *body, tokenizer.eot_token_id)
+
+
+def _grow(sequences: Sequence[tuple[int, ...]], device: torch.device) -> Iterator[_Group]:
+    """Sorted sequences that share a start are neighbours, so consecutive ones make the best groups."""
+    nodes: dict[tuple[int, ...], int] = {}
+    paths: list[list[int]] = []
+    for count, sequence in enumerate(sequences, start=1):
+        paths.append([nodes.setdefault(sequence[:end], len(nodes)) for end in range(1, len(sequence) + 1)])
+        if len(nodes) >= GROUP_NODES or count == len(sequences):
+            sees = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
+            for path in map(torch.tensor, paths):
+                sees[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+            yield _Group(
+                tokens=torch.tensor([start[-1] for start in nodes], device=device),
+                positions=torch.tensor([len(start) - 1 for start in nodes], device=device),
+                sees=sees.to(device),
+                ends=torch.tensor([path[-1] for path in paths], device=device),
+            )
+            nodes, paths = {}, []
