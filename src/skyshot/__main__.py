@@ -1,0 +1,3 @@
+from skyshot.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The papers' protocols, run the same way for every method."""

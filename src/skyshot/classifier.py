@@ -1,0 +1,205 @@
+"""The Python interface: a scikit-learn estimator."""
+
+import copy
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from skyshot.datasets.classes import ClassSpec, classes_of, clean_label, label_order, parse_classes
+from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.layouts import open_dataset
+from skyshot.encoders.weights import DEFAULT_BACKBONE
+from skyshot.imagery.chips import Chip, ImageLike
+from skyshot.imagery.search import find_images
+from skyshot.methods import DEFAULT_METHOD
+from skyshot.model.answers import Answers
+from skyshot.model.evaluation import evaluate
+from skyshot.model.model import Model, Recipe
+from skyshot.model.storage import load_model, save_model
+from skyshot.support.errors import UsageError
+
+Images = ImageLike | Iterable[ImageLike]
+PathLike = str | os.PathLike[str]
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Classifies overhead images from a few labelled examples, or from class names alone.
+
+    Parameters
+    ----------
+    method : a name that `skyshot methods` lists.
+    backbone : a short name, an open_clip hub id or a checkpoint.
+    shots : how many images a class to draw for the fit. All of them by default.
+    seed : decides that draw and the training.
+    classes : the classes to choose among, seen or not: labels, or a class file.
+    settings : the method's settings. In a grid search, `settings__epochs` names one of them.
+    """
+
+    model_: Model
+
+    def __init__(
+        self,
+        method: str = DEFAULT_METHOD,
+        *,
+        backbone: PathLike = DEFAULT_BACKBONE,
+        shots: int | None = None,
+        seed: int = 1,
+        classes: ClassSpec | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.method = method
+        self.backbone = backbone
+        self.shots = shots
+        self.seed = seed
+        self.classes = classes
+        self.settings = settings
+
+    def set_params(self, **params: Any) -> Self:
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
+        super().set_params(**params)
+        if nested:
+            self.settings = {
+                **(self.settings or {}),
+                **{k.removeprefix("settings__"): v for k, v in nested.items()},
+            }
+        return self
+
+    def fit(self, X: Images, y: Iterable[Any] | None = None) -> Self:
+        """Fit on a data set's path, or on images (paths, PIL images, arrays) and their labels."""
+        recipe = self._recipe()
+        labels = None if y is None else list(y)
+        data = _labelled(X, labels, "train")
+        if self.classes is not None:
+            data = data.narrowed(parse_classes(self.classes, data.classes))
+        self.model_ = replace(Model.fit(data, recipe), label_values=_label_values(labels or []))
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return self._values([each.label for each in self._fitted().classes])
+
+    @property
+    def names_(self) -> dict[str, str]:
+        """What CLIP reads for each label."""
+        return {each.label: each.name for each in self._fitted().classes}
+
+    def predict_proba(self, X: Images) -> np.ndarray:
+        return self._fitted().probabilities(_chips(X))
+
+    def predict(self, X: Images, level: str | None = None) -> np.ndarray:
+        """Each image's label, or its group at the level "primary" or "secondary"."""
+        answers = Answers(self._fitted().classes, level)
+        positions = {label: index for index, label in enumerate(answers.labels)}
+        return self._values(answers.labels)[
+            [positions[answers.top(row)[0][0]] for row in self.predict_proba(X)]
+        ]
+
+    def predict_top(self, X: Images, k: int = 3, level: str | None = None) -> list[list[tuple[Any, float]]]:
+        """Each image's k likeliest labels, with their probabilities."""
+        if k < 1:
+            raise UsageError(f"k must be at least 1, not {k}.")
+        answers, values = Answers(self._fitted().classes, level), self._fitted().label_values
+        return [
+            [(values.get(label, label), p) for label, p in answers.top(row, k)]
+            for row in self.predict_proba(X)
+        ]
+
+    def evaluate(self, X: Images, y: Iterable[Any] | None = None) -> dict[str, Any]:
+        """What `skyshot evaluate --json` prints. Unlike `score`, it leaves out the training images."""
+        return evaluate(self._fitted(), _labelled(X, y, "test")).summary()
+
+    def with_classes(self, classes: ClassSpec) -> Self:
+        """A copy that chooses among these classes, seen or not. Before any fit, the names alone classify."""
+        if hasattr(self, "model_"):
+            return self._with(self.model_.with_classes(classes))
+        recipe = self._recipe()
+        if recipe.method != "zero-shot":
+            recipe = Recipe("zero-shot", recipe.backbone)
+        return self._with(Model.from_names(parse_classes(classes), recipe))
+
+    def add_classes(self, classes: ClassSpec) -> Self:
+        """A copy that chooses among these classes as well as its own."""
+        return self._with(self._fitted().adding_classes(classes))
+
+    def save(self, path: PathLike) -> None:
+        save_model(self._fitted(), path)
+
+    @classmethod
+    def load(
+        cls, path: PathLike, backbone: str | None = None, settings: Mapping[str, Any] | None = None
+    ) -> Self:
+        """`backbone` says where the same weights are now. `settings` changes those that act at prediction."""
+        model = load_model(path, backbone, settings)
+        recipe = model.recipe
+        loaded = cls(
+            recipe.method,
+            backbone=recipe.backbone,
+            shots=recipe.shots,
+            seed=recipe.seed,
+            settings=recipe.settings,
+        )
+        return loaded._with(model)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        return tags
+
+    def _recipe(self) -> Recipe:
+        shots = None if self.shots is None else operator.index(self.shots)
+        return Recipe(
+            self.method, os.fspath(self.backbone), self.settings or {}, shots, operator.index(self.seed)
+        )
+
+    def _fitted(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError("This Classifier is not fitted. Call fit, or with_classes for names alone.")
+        return self.model_
+
+    def _with(self, model: Model) -> Self:
+        other = copy.copy(self)
+        other.model_ = model
+        return other
+
+    def _values(self, labels: list[str]) -> np.ndarray:
+        values = [self._fitted().label_values.get(label, label) for label in labels]
+        # Left alone, NumPy would turn numbers that stand among words into words.
+        return np.array(values, dtype=object if len({type(value) for value in values}) > 1 else None)
+
+
+def _chips(images: Images) -> list[Chip]:
+    one_array = isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] <= 4
+    many: Any = [images] if one_array or isinstance(images, str | os.PathLike | Image.Image) else images
+    return [
+        Chip(source)
+        for image in many
+        for source in (find_images([image]) if isinstance(image, str | os.PathLike) else [image])
+    ]
+
+
+def _labelled(images: Images, labels: Iterable[Any] | None, part: str) -> Labelled:
+    if labels is None:
+        if not isinstance(images, str | os.PathLike):
+            raise UsageError("Give the images' labels too, or the path of a labelled data set.")
+        dataset = open_dataset(images)
+        return getattr(dataset, part) or dataset.train
+    given = list(labels)
+    if any(label is None or label != label or np.ndim(label) for label in given):
+        raise UsageError("Every image needs one label, and some are missing or are lists.")
+    chips, texts = _chips(images), [clean_label(label) for label in given]
+    if len(chips) != len(texts):
+        raise UsageError(f"There are {len(chips)} images and {len(texts)} labels. Give one label an image.")
+    return Labelled.of(chips, texts, classes_of(sorted(set(texts), key=label_order)))
+
+
+def _label_values(labels: Iterable[Any]) -> dict[str, Any]:
+    values = (label.item() if isinstance(label, np.generic) else label for label in set(labels))
+    return {clean_label(value): value for value in values if isinstance(value, int | float)}

@@ -1,0 +1,53 @@
+"""The command line. It parses, calls the library and prints.
+
+Commands import the library inside their bodies, so that `--help` does not wait for torch.
+"""
+
+import logging
+import sys
+
+import typer
+
+from skyshot.cli import classify, housekeeping, research
+from skyshot.support.errors import SkyshotError, UsageError
+from skyshot.support.progress import console, log
+
+app = typer.Typer(
+    help="Classify satellite and aerial imagery from a few labelled examples, or from class names alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(housekeeping.version)
+for command in (
+    classify.demo,
+    classify.fit,
+    classify.predict,
+    classify.evaluate,
+    research.benchmark,
+    housekeeping.methods,
+    housekeeping.cache,
+):
+    app.command()(command)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(record.getMessage())
+
+
+def main(arguments: list[str] | None = None) -> None:
+    notes = _Notes()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(arguments, prog_name="skyshot")
+    except (SkyshotError, OSError) as error:
+        console.print(f"Error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        log.removeHandler(notes)
+        log.propagate = True

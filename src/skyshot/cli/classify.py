@@ -1,0 +1,132 @@
+"""The commands that fit and use a model."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import rich
+from typer import Argument, Option
+
+from skyshot.cli import options
+from skyshot.support.errors import SkyshotError
+from skyshot.support.files import atomic, check_output
+from skyshot.support.progress import console, log
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")] = Path("skyshot-demo"),
+    backbone: options.Backbone = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Fit on a few chips of two aerial photographs, classify the rest, and draw the result."""
+    from skyshot.demo import run_demo
+
+    run_demo(out, backbone, overwrite)
+
+
+def fit(
+    data: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    method: Annotated[str | None, Option(help="`skyshot methods` lists them, and marks the default.")] = None,
+    shots: Annotated[int | None, Option(min=1, help="Draw this many images a class, instead of all.")] = None,
+    seed: Annotated[int, Option(help="Decides the draw and the training.")] = 1,
+    backbone: options.Backbone = None,
+    classes: options.Classes = None,
+    settings: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Fit a model on labelled images."""
+    from skyshot.datasets.classes import parse_classes
+    from skyshot.datasets.layouts import open_dataset
+    from skyshot.model.model import Model, Recipe
+    from skyshot.model.storage import save_model
+    from skyshot.report.tables import classes_table
+
+    recipe = Recipe(
+        method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings), shots, seed
+    )
+    dataset = open_dataset(data)
+    check_output(output, overwrite, [*dataset.files, classes, *options.weight_files(backbone)])
+    train = dataset.train
+    if classes is not None:
+        train = train.narrowed(parse_classes(classes, train.classes))
+    console.print(classes_table(train, shots))
+    log.info("To change what a label is read as, give a CSV of label,name with --classes.")
+    save_model(Model.fit(train, recipe), output)
+    log.info(f"Wrote {output}.")
+
+
+def predict(
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, or folders to search.")],
+    model_file: options.ModelFile = None,
+    classes: options.Classes = None,
+    add_classes: options.AddClasses = None,
+    top: Annotated[int, Option(min=1, help="Give this many of the likeliest answers.")] = 1,
+    level: Annotated[
+        str | None, Option(help="Answer at this level of a hierarchy: primary or secondary.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A CSV to write, not standard output.")
+    ] = None,
+    backbone: options.Backbone = None,
+    settings: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Label images, as CSV."""
+    from skyshot.imagery.chips import Chip
+    from skyshot.imagery.search import find_images
+
+    files = find_images(inputs)
+    if output:
+        check_output(
+            output, overwrite, [*files, model_file, classes, add_classes, *options.weight_files(backbone)]
+        )
+    model = options.open_model(model_file, classes, add_classes, backbone, settings)
+
+    from skyshot.report.predictions import write_predictions
+
+    chips = [Chip(file) for file in files]
+    if output is None:
+        failed = write_predictions(model, chips, sys.stdout, top, level)
+    else:
+        with (
+            atomic(output) as draft,
+            draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
+        ):
+            failed = write_predictions(model, chips, out, top, level)
+            if failed == len(chips):
+                raise SkyshotError(f"No image could be read, so {output} was not written.")
+    if failed:
+        raise SkyshotError(f"{failed} of {len(chips)} images could not be classified, and have no row.")
+
+
+def evaluate(
+    data: options.Data,
+    model_file: options.ModelFile = None,
+    classes: options.Classes = None,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    backbone: options.Backbone = None,
+    settings: options.Settings = None,
+) -> None:
+    """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
+    from skyshot.datasets.classes import parse_classes
+    from skyshot.datasets.layouts import open_dataset
+    from skyshot.model import evaluation
+    from skyshot.report.tables import evaluation_table
+
+    dataset = open_dataset(data)
+    test = dataset.test or dataset.train
+    if model_file is None:
+        names = test.classes if classes is None else parse_classes(classes, test.classes)
+        model = options.open_model(None, names, None, backbone, settings)
+    else:
+        model = options.open_model(model_file, None, None, backbone, settings)
+        model = model if classes is None else model.with_classes(classes, test.classes)
+    result = evaluation.evaluate(model, test)
+    if result.fitted_on:
+        log.info(f"Left out {result.fitted_on} images that the model was fitted on.")
+    if as_json:
+        print(json.dumps(result.summary(), indent=2))
+    else:
+        rich.print(evaluation_table(result.summary()))

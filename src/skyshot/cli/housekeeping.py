@@ -1,0 +1,45 @@
+"""The commands that tell about skyshot itself."""
+
+import shutil
+from typing import Annotated
+
+import rich
+from typer import Argument, Exit, Option
+
+from skyshot.support.files import unfinished_folder
+from skyshot.support.version import VERSION
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"skyshot {VERSION}")
+        raise Exit
+
+
+def version(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before any command."""
+
+
+def methods(method: Annotated[str | None, Argument(help="List this method's settings.")] = None) -> None:
+    """List the methods, or one method's settings."""
+    from skyshot.report.tables import methods_table, settings_table
+
+    rich.print(settings_table(method) if method else methods_table())
+
+
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete features and unfinished work.")] = False,
+) -> None:
+    """Show where the feature cache is and how full, or clear it."""
+    from skyshot.encoders.cache import Cache
+
+    store = Cache()
+    if clear:
+        store.clear()
+        shutil.rmtree(unfinished_folder(), ignore_errors=True)
+    entries, size = store.usage()
+    print(f"{store.path}\n{entries:,} entries, {size / 1e9:.2f} GB of at most {store.limit / 1e9:g} GB")

@@ -1,0 +1,82 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from skyshot.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from skyshot.datasets.classes import ClassSpec
+    from skyshot.model.model import Model
+
+Data = Annotated[
+    Path,
+    Argument(
+        help="Class folders, a folder with train/ and test/, a CSV of path,label, or a CoOp split file."
+    ),
+]
+ModelFile = Annotated[
+    Path | None, Option("--model", help="A fitted model. Without one, names alone classify.")
+]
+Backbone = Annotated[
+    str | None,
+    Option(help="ViT-B/16 (default), ViT-B/32, RN50, RN101, an open_clip hub id or a checkpoint."),
+]
+Classes = Annotated[
+    str | None,
+    Option(help="The classes to choose among: names with commas between, or a CSV of label,name."),
+]
+AddClasses = Annotated[str | None, Option(help="Classes to add to the model's, in the same forms.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting. `skyshot methods METHOD` lists them."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {pair!r}.")
+        settings[key.strip().replace("-", "_")] = value
+    return settings
+
+
+def parse_numbers(text: str, option: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise UsageError(f"{option} takes whole numbers with commas between, not {text!r}.") from None
+
+
+def weight_files(*backbones: str | None) -> list[str]:
+    """The files that backbones may name, as in `ViT-B-32-gelu=FILE`."""
+    return [backbone.rpartition("=")[2] for backbone in backbones if backbone]
+
+
+def open_model(
+    file: Path | None,
+    classes: "ClassSpec | None",
+    added: str | None,
+    backbone: str | None,
+    settings: list[str] | None,
+) -> "Model":
+    if file is None and classes is None:
+        raise UsageError("Give a fitted model with --model, or the class names with --classes.")
+
+    from skyshot.datasets.classes import parse_classes
+    from skyshot.encoders.weights import DEFAULT_BACKBONE
+    from skyshot.model.model import Model, Recipe
+    from skyshot.model.storage import load_model
+
+    if file is None:
+        recipe = Recipe("zero-shot", backbone or DEFAULT_BACKBONE, parse_settings(settings))
+        model = Model.from_names(parse_classes(classes or ""), recipe)
+    else:
+        model = load_model(file, backbone, parse_settings(settings))
+        model = model if classes is None else model.with_classes(classes)
+    return model if added is None else model.adding_classes(added)

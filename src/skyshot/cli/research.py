@@ -1,0 +1,46 @@
+"""The commands that compare methods."""
+
+import json
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+import rich
+from typer import Argument, Option
+
+from skyshot.cli import options
+from skyshot.support.files import atomic, check_output
+
+
+def benchmark(
+    protocol: Annotated[str, Argument(help="base-to-new or few-shot.")],
+    data: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="RESULTS.json", help="The results to write.")],
+    methods: Annotated[list[str] | None, Option("--method", help="May be repeated.")] = None,
+    backbones: Annotated[list[str] | None, Option("--backbone", help="May be repeated.")] = None,
+    shots: Annotated[
+        list[int] | None, Option(min=1, help="Images a class; 16 by default. May be repeated.")
+    ] = None,
+    seeds: Annotated[str, Option(help="One run for each.")] = "1,2,3",
+    classes: options.Classes = None,
+    settings: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Run a published protocol for every combination of method, backbone and shots."""
+    from skyshot.benchmark.grid import run_grid, share_settings
+    from skyshot.datasets.layouts import open_dataset
+    from skyshot.model.model import Recipe
+    from skyshot.report.tables import results_table
+
+    own_settings = share_settings(methods or [Recipe.method], options.parse_settings(settings))
+    combinations = product(own_settings, backbones or [Recipe.backbone], shots or [16])
+    recipes = [
+        Recipe(method, backbone, own_settings[method], count) for method, backbone, count in combinations
+    ]
+    seed_list = list(dict.fromkeys(options.parse_numbers(seeds, "--seeds")))
+    dataset = open_dataset(data)
+    check_output(output, overwrite, [*dataset.files, classes, *options.weight_files(*backbones or [])])
+    results = run_grid(protocol, dataset, recipes, seed_list, classes)
+    with atomic(output) as draft:
+        draft.write_text(json.dumps(results, indent=1) + "\n")
+    rich.print(results_table(results))

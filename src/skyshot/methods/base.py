@@ -1,0 +1,91 @@
+"""What every method is: typed settings, the features that it reads, a fit, and a way to score classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from torch import Tensor, nn
+
+from skyshot.datasets.classes import ClassInfo
+from skyshot.datasets.labelled import Labelled
+from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.image import ImageEncoder, Picture
+from skyshot.imagery.views import View
+from skyshot.support.errors import UsageError, unknown
+
+Features = dict[str, Tensor]
+Scorer = Callable[[Features], Tensor]
+"""From a batch of images' features to logits, images × classes. No row depends on another."""
+
+LOGIT_SCALE = 100.0
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    at_prediction: ClassVar[tuple[str, ...]] = ()
+    """The settings that may change after the fit."""
+
+    preprocessing: Literal["whole", "published"] = Field(
+        "whole", description="published: a centre crop, and in training fresh random crops every epoch"
+    )
+
+    @classmethod
+    def field(cls, name: str, default: Any) -> Any:
+        """An inherited setting with another default, and the same bounds and description."""
+        field = cls.model_fields[name]
+        changed: Any = Field(default, description=field.description)
+        changed.metadata = list(field.metadata)
+        return changed
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """From values that may still be text, as on the command line."""
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown("setting", key, cls.model_fields)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise UsageError(
+                f"The setting {fault['loc'][0]} cannot be {fault['input']!r}. {fault['msg']}."
+            ) from None
+
+
+class Method(nn.Module, ABC):
+    """A method's `state_dict` is all that it learns. The frozen encoders are no part of it."""
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    learns: ClassVar[bool] = True
+
+    def __init__(self, backbone: Backbone, settings: Any, seen: Sequence[ClassInfo]) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.settings = settings
+        self.seen = list(seen)
+        self.second: ImageEncoder | None = None
+
+    @property
+    def view(self) -> View:
+        """How an image is shown at prediction."""
+        return View(framing="centre" if self.settings.preprocessing == "published" else "whole")
+
+    @property
+    def encoder_keys(self) -> list[str]:
+        """Equal keys mean that the same pictures give the same features."""
+        return [encoder.cache_key("", "") for encoder in (self.backbone, self.second) if encoder]
+
+    def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
+        features = {"embedding": self.backbone.features(pictures, cached=cached)["embedding"]}
+        if self.second:
+            features["second"] = self.second.features(pictures, cached=cached)["embedding"]
+        return features
+
+    @abstractmethod
+    def fit(self, data: Labelled, seed: int) -> None:
+        """Learn from chips whose classes are `seen`."""
+
+    @abstractmethod
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        """Prepare to choose among these classes, seen or not."""

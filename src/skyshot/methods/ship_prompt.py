@@ -1,0 +1,111 @@
+"""Hierarchical prompt tuning with remote-sensing priors, for ships. Equation numbers are the paper's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from skyshot.datasets.classes import ClassInfo, require_names
+from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
+from skyshot.encoders.second import DINO_V2, open_second_encoder
+from skyshot.methods.base import Features, Scorer
+from skyshot.methods.prompting import bottleneck, in_batches, initial_context, own_text_logits
+from skyshot.methods.training import Loss, TrainedMethod, TrainingSettings
+from skyshot.support.progress import log
+
+
+class ShipPromptSettings(TrainingSettings):
+    epochs: int = TrainingSettings.field("epochs", 100)
+    lr: float = TrainingSettings.field("lr", 1e-3)
+    weight_decay: float = TrainingSettings.field("weight_decay", 1e-4)
+    schedule: Literal["cosine", "steps"] = TrainingSettings.field("schedule", "steps")
+    context_tokens: int = Field(16, ge=1, le=70, description="M, the number of learned context vectors")
+    hierarchy: bool = Field(True, description="spell out the subject and the levels in the prompt")
+    prior: bool = Field(
+        True, description="use the second encoder; without it Remote-Net reads CLIP's embedding"
+    )
+    prior_encoder: str = Field(DINO_V2, description="B: a timm model, or any backbone")
+    prior_scale: Literal["unit", "raw"] = Field(
+        "raw", description="B's output at unit length, or as it comes"
+    )
+    zero_start: bool = Field(True, description="start Remote-Net and Visual-Net at zero output")
+    text_bias: float = Field(1.0, ge=0, description="a factor on Remote-Net's output")
+    image_bias: float = Field(1.0, ge=0, description="a factor on Visual-Net's output")
+
+
+class ShipPrompt(TrainedMethod):
+    """A prompt that spells out the class hierarchy, with biases from a second image encoder on both sides."""
+
+    settings_class = ShipPromptSettings
+    settings: ShipPromptSettings
+
+    def __init__(self, backbone: Backbone, settings: ShipPromptSettings, seen: Sequence[ClassInfo]) -> None:
+        super().__init__(backbone, settings, seen)
+        self.second = open_second_encoder(settings.prior_encoder) if settings.prior else None
+        self.context = initial_context(backbone, "", settings.context_tokens)
+        self.remote_net = self._bias_net((self.second or backbone).width, self.context.shape[1])
+        if self.second:
+            self.visual_net = self._bias_net(self.second.width, backbone.width)
+
+    def _bias_net(self, inputs: int, outputs: int) -> nn.Module:
+        net = bottleneck(inputs, outputs)
+        if self.settings.zero_start:
+            for parameter in net[-1].parameters():
+                nn.init.zeros_(parameter)
+        return net
+
+    def logits(self, features: Features, tree: PromptTree) -> Tensor:
+        settings, image = self.settings, features["embedding"]
+        if self.second:
+            prior = (
+                features["second"]
+                if settings.prior_scale == "raw"
+                else F.normalize(features["second"], dim=-1)
+            )
+            image = image + settings.image_bias * self.visual_net(prior)  # Equation 1.
+        else:
+            prior = F.normalize(image, dim=-1)
+        contexts = self.context + settings.text_bias * self.remote_net(prior)[:, None]  # Equation 3.
+        return own_text_logits(image, tree(contexts))  # Equation 5.
+
+    def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:
+        """Equation 4."""
+        require_names(classes)
+        # A class given by name alone is about the same subject as all those trained on.
+        subjects = {each.subject for each in self.seen}
+        shared = subjects.pop() if len(subjects) == 1 else ""
+        slots = [Slot(m) for m in range(self.settings.context_tokens)]
+        prompts = []
+        for each in classes:
+            spelled = hierarchy_text(replace(each, subject=each.subject or shared))
+            prompts.append(
+                Prompt([*slots, spelled if self.settings.hierarchy else f"{each.name}."], each.label)
+            )
+        return PromptTree(self.backbone, prompts)
+
+    def loss(self) -> Loss:
+        tree = self.prompts(self.seen)
+        partial = next((each for each in self.seen if not (each.primary and each.secondary)), None)
+        if partial and self.settings.hierarchy:
+            log.warning(
+                f"With no full hierarchy, prompts hold the levels there are: {hierarchy_text(partial)!r} "
+                "Add the columns primary, secondary and subject to a class file to give one."
+            )
+        return lambda features, targets: F.cross_entropy(self.logits(features, tree), targets)
+
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        tree = self.prompts(classes)
+        return in_batches(tree, lambda features: self.logits(features, tree))
+
+
+def hierarchy_text(info: ClassInfo) -> str:
+    """Equation 2, with whichever levels the class has."""
+    if not (info.subject or info.primary or info.secondary):
+        return f"a photo of a {info.name}."
+    levels = {"primary": info.primary, "secondary": info.secondary, "final": info.name}
+    types = ", ".join(f"{level} type is {value}" for level, value in levels.items() if value)
+    return f"a photo of a {info.subject}, the {types}." if info.subject else f"a photo, the {types}."

@@ -1,0 +1,59 @@
+"""CLIP as it comes, asked with an ensemble of overhead phrasings."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from skyshot.datasets.classes import ClassInfo, require_names
+from skyshot.datasets.labelled import Labelled
+from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.text import template_features, text_features
+from skyshot.methods.base import LOGIT_SCALE, Method, Scorer, Settings
+
+OVERHEAD_TEMPLATES = (
+    "a satellite photo of {}.",
+    "a centered satellite photo of {}.",
+    "a satellite image of {}.",
+    "an aerial photo of {}.",
+    "an aerial view of {}.",
+    "an overhead view of {}.",
+    "a remote sensing image of {}.",
+)
+
+
+class ZeroShotSettings(Settings):
+    at_prediction = ("template", "preprocessing")
+
+    template: str = Field(
+        "", pattern=r"^$|\{\}", description="one prompt in place of the ensemble, with {} for the name"
+    )
+
+
+class ZeroShot(Method):
+    """Class names alone, with an ensemble of overhead prompts. Learns nothing."""
+
+    settings_class = ZeroShotSettings
+    learns = False
+
+    def fit(self, data: Labelled, seed: int) -> None:
+        """The images only say which classes there are."""
+
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        require_names(classes)
+        template = self.settings.template
+        text = class_features(self.backbone, classes, [template] if template else OVERHEAD_TEMPLATES)
+        return lambda features: LOGIT_SCALE * F.normalize(features["embedding"], dim=-1) @ text.T
+
+
+def class_features(
+    backbone: Backbone, classes: Sequence[ClassInfo], templates: Sequence[str] = OVERHEAD_TEMPLATES
+) -> Tensor:
+    """One unit vector a class: the mean over the templates, and half its description's where it has one."""
+    features = F.normalize(template_features(backbone, classes, templates).mean(dim=0), dim=-1)
+    if described := [index for index, each in enumerate(classes) if each.description]:
+        chosen = [classes[index] for index in described]
+        texts = [(f"a satellite photo of {each.name}, {each.description}", each.label) for each in chosen]
+        features[described] += text_features(backbone, texts)
+    return F.normalize(features, dim=-1)

@@ -1,0 +1,1 @@
+"""A fitted method with its classes: fitting, predicting, evaluating and the model file."""

@@ -1,0 +1,34 @@
+"""Turns probabilities over classes into answers, at any level of their hierarchy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skyshot.datasets.classes import LEVELS, ClassInfo
+from skyshot.support.errors import UsageError, unknown
+
+
+class Answers:
+    """The possible answers at one level. A class that lacks the level answers for itself."""
+
+    def __init__(self, classes: Sequence[ClassInfo], level: str | None = None) -> None:
+        if level is not None and level not in LEVELS:
+            raise unknown("level", level, LEVELS)
+        if level is not None and level not in levels_of(classes):
+            raise UsageError(f"These classes have no {level} level. Add that column to a class file.")
+        groups = [(getattr(each, level) if level else "") or each.label for each in classes]
+        positions = {label: index for index, label in enumerate(dict.fromkeys(groups))}
+        self.labels = list(positions)
+        self.of_class = np.array([positions[group] for group in groups])
+
+    def top(self, probabilities: np.ndarray, count: int = 1) -> list[tuple[str, float]]:
+        """One image's likeliest answers. A group's probability is the sum over its classes."""
+        summed = np.bincount(self.of_class, probabilities, len(self.labels))
+        return [
+            (self.labels[at], min(1.0, float(summed[at])))
+            for at in np.argsort(-summed, kind="stable")[:count]
+        ]
+
+
+def levels_of(classes: Sequence[ClassInfo]) -> list[str]:
+    return [level for level in LEVELS if any(getattr(each, level) for each in classes)]

@@ -1,0 +1,60 @@
+"""Accuracy on labelled images that the model has not been fitted on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skyshot.datasets.labelled import Labelled
+from skyshot.imagery.chips import require_readable
+from skyshot.model.answers import Answers, levels_of
+from skyshot.model.model import Model
+from skyshot.support.errors import SkyshotError
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    data: Labelled
+    """The images that were scored, numbered by the model's classes."""
+    probabilities: np.ndarray
+    fitted_on: int
+    """How many were left out because the model was fitted on them."""
+    other_classes: int
+    """How many were left out because their class is not among the model's."""
+
+    def correct(self, level: str | None = None) -> np.ndarray:
+        answers = Answers(self.data.classes, level)
+        truth = [answers.labels[group] for group in answers.of_class[self.data.targets]]
+        return np.array(
+            [answers.top(row)[0][0] == label for row, label in zip(self.probabilities, truth, strict=True)]
+        )
+
+    def accuracy(self, level: str | None = None) -> float:
+        return float(100 * self.correct(level).mean())
+
+    def summary(self) -> dict[str, Any]:
+        correct, classes = self.correct(), self.data.classes
+        by_class = sorted(self.data.rows_by_class().items())
+        return {
+            "accuracy": self.accuracy(),
+            "n": len(correct),
+            "per_class": {
+                classes[target].label: float(100 * correct[rows].mean()) for target, rows in by_class
+            },
+            **{f"{level}_accuracy": self.accuracy(level) for level in levels_of(classes)},
+            "left_out_fitted_on": self.fitted_on,
+            "left_out_other_classes": self.other_classes,
+        }
+
+
+def evaluate(model: Model, data: Labelled) -> Evaluation:
+    known = data.narrowed(model.classes)
+    require_readable(known.chips)
+    fresh = known.take([row for row, chip in enumerate(known.chips) if chip.digest not in model.fitted_on])
+    if not fresh.chips:
+        raise SkyshotError(
+            f"The model was fitted on all {len(known.chips)} of these images, so they cannot measure it. "
+            "Evaluate on others, or fit with --shots."
+        )
+    left_out = len(known.chips) - len(fresh.chips), len(data.chips) - len(known.chips)
+    return Evaluation(fresh, model.probabilities(fresh.chips), *left_out)

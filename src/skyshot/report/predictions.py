@@ -1,0 +1,42 @@
+"""Predictions as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import os
+from collections.abc import Sequence
+from typing import TextIO
+
+from skyshot.datasets.names import is_number
+from skyshot.imagery.chips import Chip
+from skyshot.model.answers import Answers
+from skyshot.model.model import Model
+from skyshot.support.errors import ImageError
+from skyshot.support.progress import log
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_predictions(
+    model: Model, chips: Sequence[Chip], out: TextIO, top: int = 1, level: str | None = None
+) -> int:
+    """Write a row for each readable chip, and return the number of the others, which are reported."""
+    answers = Answers(model.classes, level)
+    top = min(top, len(answers.labels))
+    _ = model.scorer  # A class that cannot be scored is refused before anything is written.
+    writer = csv.writer(out, lineterminator="\n")
+    ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+    writer.writerow(["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))])
+    failed = 0
+    for result, chip in zip(model.stream(chips), chips, strict=True):
+        if isinstance(result, ImageError):
+            log.error(str(result))
+            failed += 1
+            continue
+        path = f".{os.sep}{chip.name}" if chip.name.startswith(FORMULA_STARTS) else chip.name
+        cells = [cell for label, p in answers.top(result, top) for cell in (as_text(label), f"{p:.4f}")]
+        writer.writerow([path, *cells])
+    return failed
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if cell.startswith(FORMULA_STARTS) and not is_number(cell) else cell

@@ -1,0 +1,68 @@
+"""Tables for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from skyshot.datasets.labelled import Labelled
+from skyshot.methods import DEFAULT_METHOD, METHODS, method_named
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        built.add_column(Text(heading), overflow="fold")
+    for row in rows:
+        built.add_row(*(Text(str(cell)) for cell in row))
+    return built
+
+
+def classes_table(data: Labelled, shots: int | None = None) -> Table:
+    counts = Counter(data.targets)
+    rows = (
+        (each.label, each.name or "(no name)", min(counts[index], shots or counts[index]) or "name only")
+        for index, each in enumerate(data.classes)
+    )
+    return table(["label", "read as", "images"], rows)
+
+
+def evaluation_table(summary: dict[str, Any]) -> Table:
+    rows = [(label, f"{accuracy:.1f}") for label, accuracy in summary["per_class"].items()]
+    levels = [key for key in summary if key.endswith("_accuracy")]
+    rows += [(f"all, {key.removesuffix('_accuracy')} level", f"{summary[key]:.1f}") for key in levels]
+    return table(
+        ["class", "accuracy, %"], [*rows, (f"all {summary['n']} images", f"{summary['accuracy']:.1f}")]
+    )
+
+
+def results_table(results: Sequence[dict[str, Any]]) -> Table:
+    metrics = [key for key in results[0]["mean"] if key not in ("joint_base", "joint_new")]
+    rows = (
+        [
+            result["method"],
+            result["backbone"],
+            result["shots"],
+            *(f"{result['mean'][key]:.2f} ± {result['std'][key]:.2f}" for key in metrics),
+        ]
+        for result in results
+    )
+    return table(["method", "backbone", "shots", *metrics], rows)
+
+
+def methods_table() -> Table:
+    rows = (
+        (f"{name} (default)" if name == DEFAULT_METHOD else name, (method.__doc__ or "").splitlines()[0])
+        for name, method in METHODS.items()
+    )
+    return table(["method", "what it is"], rows)
+
+
+def settings_table(method: str) -> Table:
+    fields = method_named(method).settings_class.model_fields
+    return table(
+        ["setting", "default", "meaning"], ((k, f.default, f.description) for k, f in fields.items())
+    )

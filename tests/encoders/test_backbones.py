@@ -1,0 +1,127 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import open_clip
+import pytest
+import timm
+import torch
+from miniature import TEXT, VIT, chip, make_backbone
+from safetensors.torch import load_file, save_file
+
+from skyshot import SkyshotError, UsageError
+from skyshot.encoders.backbone import open_backbone
+from skyshot.encoders.prompt_tree import Prompt, PromptTree
+from skyshot.encoders.second import open_second_encoder
+from skyshot.encoders.weights import OPENAI, find_weights
+from skyshot.imagery.chips import Chip
+from skyshot.imagery.views import View
+
+IMAGES = [chip("forest", 0, (50, 37)), chip("river", 1, (64, 64)), chip("beach", 2, (31, 90))]
+
+
+def embeddings(encoder, images=IMAGES):
+    return encoder.features([(Chip(image), View(framing="centre")) for image in images])["embedding"]
+
+
+def assert_equals_open_clip(backbone, name):
+    model, _, preprocess = open_clip.create_model_and_transforms(name)
+    texts = ["a photo of a forest.", "a photo of a storage tank.", "衛星写真"]
+    with torch.no_grad():
+        image = model.eval().encode_image(torch.stack([preprocess(image) for image in IMAGES]))
+        text = model.encode_text(open_clip.tokenize(texts))
+    torch.testing.assert_close(embeddings(backbone), image, atol=1e-4, rtol=0)
+    tree = PromptTree(backbone, [Prompt([each], each) for each in texts])
+    torch.testing.assert_close(tree()[0], text, atol=1e-4, rtol=0)
+
+
+def test_miniatures_equal_open_clip(mini, mini_resnet, tmp_path):
+    for folder in (mini, mini_resnet, make_backbone(tmp_path, quick_gelu=False)):
+        assert_equals_open_clip(open_backbone(folder), f"local-dir:{folder}")
+
+
+@pytest.mark.parametrize("name", ["ViT-B/16", "RN50"])
+def test_real_weights_equal_open_clip(name):
+    assert_equals_open_clip(open_backbone(name), f"hf-hub:{OPENAI[name]}")
+
+
+def test_layer_statistics_are_those_of_each_block(mini):
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{mini}")
+    pieces = []
+    for block in model.visual.transformer.resblocks:
+        block.register_forward_hook(
+            lambda _, __, x: pieces.extend([x[:, 0], x[:, 1:].mean(1), x[:, 1:].std(1, correction=0)])
+        )
+    model.eval().encode_image(preprocess(IMAGES[1])[None])
+    ours = open_backbone(mini).features([(Chip(IMAGES[1]), View())], ["layers"])["layers"]
+    torch.testing.assert_close(ours, torch.cat(pieces, dim=1), atol=1e-4, rtol=0)
+
+
+@pytest.fixture
+def bare_checkpoint(mini, tmp_path):
+    """Saved as SkyCLIP's are, for an architecture that open_clip knows by name."""
+    config = tmp_path / "Mini-8.json"
+    config.write_text(str({"embed_dim": 64, "vision_cfg": VIT, "text_cfg": TEXT}).replace("'", '"'))
+    open_clip.add_model_config(config)
+    weights = load_file(Path(mini, "open_clip_model.safetensors"))
+    torch.save({"state_dict": {f"module.{k}": v for k, v in weights.items()}}, tmp_path / "epoch_20.pt")
+    return tmp_path / "epoch_20.pt"
+
+
+def test_the_activation_is_never_guessed(mini, bare_checkpoint):
+    for name in (str(bare_checkpoint), f"Mini-8={bare_checkpoint}"):
+        with pytest.raises(UsageError, match="activation"):
+            open_backbone(name)
+    quick, plain = (open_backbone(f"Mini-8-{kind}={bare_checkpoint}") for kind in ("quickgelu", "gelu"))
+    torch.testing.assert_close(embeddings(quick), embeddings(open_backbone(mini)))
+    assert not torch.allclose(embeddings(plain), embeddings(quick), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "architecture", "quick"),
+    [
+        ("{}", "RemoteCLIP-RN50.pt", "RN50", True),
+        ("{}", "RS5M_ViT-B-32.pt", "ViT-B-32", True),
+        ("{}", "RS5M_ViT-H-14.pt", "ViT-H-14", False),
+        ("SkyCLIP-ViT-L-14={}", "epoch_20.pt", "ViT-L-14", True),
+        ("SkyCLIP-ViT-B-32={}", "epoch_20.pt", "ViT-B-32", False),
+    ],
+)
+def test_remote_sensing_checkpoints_carry_their_activation(tmp_path, name, file, architecture, quick):
+    (tmp_path / file).touch()
+    weights = find_weights(name.format(tmp_path / file))
+    assert (weights.architecture, weights.quick_gelu) == (architecture, quick)
+    assert find_weights(weights.name) == weights
+    assert architecture in open_clip.list_models()
+
+
+def test_a_damaged_checkpoint_is_named(bare_checkpoint):
+    bare_checkpoint.write_bytes(bare_checkpoint.read_bytes()[:5000])
+    with pytest.raises(SkyshotError, match=r"epoch_20\.pt"):
+        embeddings(open_backbone(f"Mini-8-gelu={bare_checkpoint}"))
+
+
+@pytest.mark.parametrize("architecture", ["test_vit", "test_resnet"])
+def test_a_timm_checkpoint_serves_as_second_encoder(tmp_path, architecture):
+    model = timm.create_model(
+        architecture, num_classes=0, **({"img_size": 224} if "vit" in architecture else {})
+    )
+    save_file(model.state_dict(), tmp_path / "b.safetensors")
+    config = {**timm.data.resolve_model_data_config(model), "input_size": (3, 224, 224), "crop_pct": 1.0}
+    config["interpolation"] = "bicubic"
+    expected = model.eval()(torch.stack([timm.data.create_transform(**config)(image) for image in IMAGES]))
+    encoder = open_second_encoder(f"timm/{architecture}={tmp_path / 'b.safetensors'}")
+    torch.testing.assert_close(embeddings(encoder), expected, atol=1e-4, rtol=0)
+
+
+def test_no_network_gives_one_clear_message(tmp_path, chips):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        command = [sys.executable, "-m", "skyshot", "predict", chips, "--classes", "a,b"]
+        result = subprocess.run(command, env={**os.environ, **hub}, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("Error: Cannot download") and result.stderr.count("\n") == 1
+    assert "--backbone" in result.stderr

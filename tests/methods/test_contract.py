@@ -1,0 +1,121 @@
+"""What every method promises."""
+
+import numpy as np
+import pytest
+import torch
+from miniature import COLOURS
+
+from skyshot import Classifier, SkyshotError
+from skyshot.datasets.classes import ClassInfo
+from skyshot.datasets.layouts import open_dataset
+from skyshot.imagery.search import images_under
+from skyshot.methods import METHODS, training
+from skyshot.model.model import Recipe
+
+LEARNING = [name for name, method in METHODS.items() if method.learns]
+TRAINED = [name for name, method in METHODS.items() if issubclass(method, training.TrainedMethod)]
+
+
+@pytest.fixture
+def make(mini, mini_resnet):
+    def make(method, backbone=mini, seed=1, **changes):
+        quick = {"epochs": 4, "views": 2, "prior_encoder": mini_resnet}
+        fields = METHODS[method].settings_class.model_fields
+        settings = {key: value for key, value in quick.items() if key in fields} | changes
+        return Classifier(method, backbone=backbone, seed=seed, settings=settings)
+
+    return make
+
+
+@pytest.mark.parametrize("tower", ["mini", "mini_resnet"])
+@pytest.mark.parametrize("method", LEARNING)
+def test_learns(make, chips, method, tower, request):
+    longer = {"epochs": 40} if method in TRAINED else {}
+    # Names that mean nothing to the backbone, so that only learning can tell the classes apart.
+    classes = [
+        ClassInfo(label, name) for label, name in zip(COLOURS, ["one", "two", "cat", "dog"], strict=True)
+    ]
+    backbone = request.getfixturevalue(tower)
+    assert (
+        make("zero-shot", backbone).set_params(classes=classes).fit(chips).evaluate(chips)["accuracy"] <= 55
+    )
+    model = make(method, backbone, **longer).set_params(classes=classes).fit(chips)
+    assert model.evaluate(chips)["accuracy"] >= 90
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_repeats_with_a_seed_and_leaves_the_callers_random_state(make, chips, method):
+    state = torch.get_rng_state()
+    first, again = (make(method).fit(chips).predict_proba(chips / "test") for _ in range(2))
+    assert torch.equal(state, torch.get_rng_state())
+    np.testing.assert_array_equal(first, again)
+    if method in TRAINED:
+        assert not np.allclose(first, make(method, seed=2).fit(chips).predict_proba(chips / "test"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ignores_batch_neighbours(make, chips, method, monkeypatch):
+    model, images = make(method).fit(chips).add_classes(["quarry"]), images_under(chips / "test")
+    monkeypatch.setenv("SKYSHOT_CACHE", str(chips / "test" / "beach" / "100.png"))  # Unusable: no cache.
+    alone = np.concatenate([model.predict_proba([image]) for image in images])
+    np.testing.assert_allclose(model.predict_proba(images), alone, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_scores_new_classes_by_their_names(make, chips, method):
+    model = make(method).fit(chips)
+    one, other = (
+        model.with_classes(["quarry", name]).predict_proba(chips / "test") for name in ("sea", "town")
+    )
+    assert one.shape == (20, 2) and not np.allclose(one, other)
+    np.testing.assert_allclose(one.sum(axis=1), 1)
+    with pytest.raises(SkyshotError, match="'17' has no name"):
+        model.with_classes(["quarry", "17"]).predict(chips / "test")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_survives_saving(make, chips, method, tmp_path):
+    model = make(method).fit(chips).add_classes(["quarry"])
+    model.save(tmp_path / "m.safetensors")
+    loaded = Classifier.load(tmp_path / "m.safetensors")
+    torch.testing.assert_close(
+        loaded.model_.method.state_dict(), model.model_.method.state_dict(), atol=0, rtol=0
+    )
+    np.testing.assert_array_equal(loaded.predict_proba(chips / "test"), model.predict_proba(chips / "test"))
+
+
+@pytest.mark.parametrize("method", TRAINED)
+def test_every_learned_tensor_changes_and_no_frozen_one(make, chips, method, mini):
+    # Without weight decay, only a gradient can move a tensor.
+    model = make(method, weight_decay=0)
+    start = Recipe(method, mini, model.settings).build(open_dataset(chips).train.classes)
+    frozen = {name: tensor.clone() for name, tensor in start.backbone.clip.state_dict().items()}
+    trained = model.fit(chips).model_.method
+    assert len(start.state_dict()) >= 9
+    assert [
+        name for name, tensor in start.state_dict().items() if torch.equal(tensor, trained.state_dict()[name])
+    ] == []
+    torch.testing.assert_close(trained.backbone.clip.state_dict(), frozen, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("preprocessing", ["whole", "published"])
+@pytest.mark.parametrize("method", TRAINED)
+def test_an_interrupted_fit_goes_on_from_its_last_epoch(make, chips, method, preprocessing, monkeypatch):
+    def fit(**changes):
+        return make(method, preprocessing=preprocessing, **changes).fit(chips).predict_proba(chips / "test")
+
+    unbroken, epochs, rate = fit(), [], training.TrainingSettings.rate
+
+    def watched(settings, epoch):
+        epochs.append(epoch)
+        if epochs == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return rate(settings, epoch)
+
+    monkeypatch.setattr(training.TrainingSettings, "rate", watched)
+    with pytest.raises(KeyboardInterrupt):
+        fit()
+    fit(lr=0.003)
+    assert epochs[3:] == [0, 1, 2, 3], "other settings must start afresh"
+    np.testing.assert_array_equal(fit(), unbroken)
+    assert epochs[7:] == [2, 3]

@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from miniature import make_backbone
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from skyshot import Classifier, SkyshotError, UsageError
+
+
+@pytest.fixture
+def saved(tmp_path, chips):
+    backbone = make_backbone(tmp_path / "weights")
+    model = Classifier("frogdognet", backbone=backbone, settings={"epochs": 2, "views": 1}).fit(chips)
+    model.save(tmp_path / "m.safetensors")
+    return model, tmp_path / "m.safetensors"
+
+
+def test_a_new_process_gives_the_same_probabilities(saved, chips, tmp_path):
+    model, file = saved
+    script = (
+        "import sys, skyshot; print(skyshot.Classifier.load(sys.argv[1]).predict_proba(sys.argv[2]).tolist())"
+    )
+    environment = {**os.environ, "SKYSHOT_CACHE": str(tmp_path / "empty")}
+    printed = subprocess.check_output([sys.executable, "-c", script, file, chips / "test"], env=environment)
+    np.testing.assert_allclose(json.loads(printed), model.predict_proba(chips / "test"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:-100],
+        lambda content: content[:-3] + b"\1\2\3",
+        lambda content: content.replace(b"forest", b"desert"),
+    ],
+)
+def test_a_damaged_file_is_refused(saved, damage):
+    _, file = saved
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(SkyshotError, match=r"m\.safetensors is damaged"):
+        Classifier.load(file)
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    _, file = saved
+    about = json.loads(safe_open(file, "pt").metadata()["skyshot"]) | {"format_version": 99}
+    save_file(load_file(file), file.with_name("newer"), {"skyshot": json.dumps(about)})
+    with pytest.raises(SkyshotError, match=r"version 99.*Upgrade"):
+        Classifier.load(file.with_name("newer"))
+
+
+def test_other_weights_under_the_same_name_are_refused_and_moved_ones_found(saved, tmp_path, chips):
+    model, file = saved
+    expected = model.predict_proba(chips / "test")
+    (tmp_path / "weights").rename(tmp_path / "moved")
+    make_backbone(tmp_path / "weights", seed=5)
+    with pytest.raises(SkyshotError, match="other weights"):
+        Classifier.load(file)
+    moved = Classifier.load(file, backbone=str(tmp_path / "moved"))
+    np.testing.assert_array_equal(moved.predict_proba(chips / "test"), expected)
+
+
+def test_only_prediction_settings_change_after_the_fit(saved, chips):
+    model, file = saved
+    changed = Classifier.load(file, settings={"test_context": "satellite photo of a"})
+    assert not np.allclose(changed.predict_proba(chips / "test"), model.predict_proba(chips / "test"))
+    with pytest.raises(UsageError, match="k cannot change"):
+        Classifier.load(file, settings={"k": 10})
+
+
+def test_a_failed_write_keeps_the_old_file(saved, monkeypatch):
+    model, file = saved
+    before = file.read_bytes()
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SkyshotError, match="No space left"):
+        model.add_classes(["quarry"]).save(file)
+    assert file.read_bytes() == before
+    assert sorted(each.name for each in file.parent.iterdir()) == ["m.safetensors", "weights"]
