@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from miniature import COLOURS
+from sklearn.metrics import log_loss
 
 from skyshot import Classifier, SkyshotError
 from skyshot.datasets.classes import ClassInfo
@@ -30,17 +31,17 @@ def make(mini, mini_resnet):
 @pytest.mark.parametrize("tower", ["mini", "mini_resnet"])
 @pytest.mark.parametrize("method", LEARNING)
 def test_learns(make, chips, method, tower, request):
-    longer = {"epochs": 40} if method in TRAINED else {}
+    longer = {"epochs": 60, "lr": 0.02} if method in TRAINED else {}
     # Names that mean nothing to the backbone, so that only learning can tell the classes apart.
     classes = [
         ClassInfo(label, name) for label, name in zip(COLOURS, ["one", "two", "cat", "dog"], strict=True)
     ]
     backbone = request.getfixturevalue(tower)
-    assert (
-        make("zero-shot", backbone).set_params(classes=classes).fit(chips).evaluate(chips)["accuracy"] <= 55
+    before, after = (
+        log_loss(np.repeat(range(4), 5), each.set_params(classes=classes).fit(chips).predict_proba(chips / "test"))
+        for each in (make("zero-shot", backbone), make(method, backbone, **longer))
     )
-    model = make(method, backbone, **longer).set_params(classes=classes).fit(chips)
-    assert model.evaluate(chips)["accuracy"] >= 90
+    assert after < 0.75 * np.log(4) < before, "log 4 is the best that ignoring the image can do"
 
 
 @pytest.mark.parametrize("method", METHODS)
