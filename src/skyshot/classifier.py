@@ -22,6 +22,7 @@ from skyshot.methods import DEFAULT_METHOD
 from skyshot.model.answers import Answers
 from skyshot.model.evaluation import evaluate
 from skyshot.model.model import Model, Recipe
+from skyshot.model.review import Review
 from skyshot.model.storage import load_model, save_model
 from skyshot.support.errors import UsageError
 
@@ -71,14 +72,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
             }
         return self
 
-    def fit(self, X: Images, y: Iterable[Any] | None = None) -> Self:
+    def fit(self, X: Images, y: Iterable[Any] | None = None, unlabelled: Images = ()) -> Self:
         """Fit on a data set's path, or on images (paths, PIL images, arrays) and their labels."""
         recipe = self._recipe()
         labels = None if y is None else list(y)
         data = _labelled(X, labels, "train")
         if self.classes is not None:
             data = data.narrowed(parse_classes(self.classes, data.classes))
-        self.model_ = replace(Model.fit(data, recipe), label_values=_label_values(labels or []))
+        self.model_ = replace(
+            Model.fit(data, recipe, _chips(unlabelled)), label_values=_label_values(labels or [])
+        )
         return self
 
     @property
@@ -91,16 +94,24 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """What CLIP reads for each label."""
         return {each.label: each.name for each in self._fitted().classes}
 
+    @property
+    def review_(self) -> Review | None:
+        """Leave-one-out accuracy, confusions and doubtful labels, straight after a `layer-probe` fit."""
+        return self._fitted().review
+
     def predict_proba(self, X: Images) -> np.ndarray:
         return self._fitted().probabilities(_chips(X))
 
-    def predict(self, X: Images, level: str | None = None) -> np.ndarray:
-        """Each image's label, or its group at the level "primary" or "secondary"."""
-        answers = Answers(self._fitted().classes, level)
+    def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> np.ndarray:
+        """Each image's label, or its group at the level "primary" or "secondary". None where it is unsure."""
+        answers = Answers(self._fitted().classes, level, min_confidence)
+        best = [answers.top(row)[0] for row in self.predict_proba(X)]
         positions = {label: index for index, label in enumerate(answers.labels)}
-        return self._values(answers.labels)[
-            [positions[answers.top(row)[0][0]] for row in self.predict_proba(X)]
-        ]
+        labels = self._values(answers.labels)[[positions[label] for label, _ in best]]
+        if min_confidence:
+            labels = labels.astype(object)
+            labels[[not answers.sure(confidence) for _, confidence in best]] = None
+        return labels
 
     def predict_top(self, X: Images, k: int = 3, level: str | None = None) -> list[list[tuple[Any, float]]]:
         """Each image's k likeliest labels, with their probabilities."""

@@ -38,7 +38,9 @@ def test_learns(make, chips, method, tower, request):
     ]
     backbone = request.getfixturevalue(tower)
     before, after = (
-        log_loss(np.repeat(range(4), 5), each.set_params(classes=classes).fit(chips).predict_proba(chips / "test"))
+        log_loss(
+            np.repeat(range(4), 5), each.set_params(classes=classes).fit(chips).predict_proba(chips / "test")
+        )
         for each in (make("zero-shot", backbone), make(method, backbone, **longer))
     )
     assert after < 0.75 * np.log(4) < before, "log 4 is the best that ignoring the image can do"

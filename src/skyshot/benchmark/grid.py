@@ -40,6 +40,7 @@ def run_grid(
     recipes: Sequence[Recipe],
     seeds: Sequence[int],
     classes: ClassSpec | None = None,
+    transductive: bool = False,
 ) -> list[dict[str, Any]]:
     """One result for each recipe, with a run for each seed."""
     if protocol not in PROTOCOLS:
@@ -52,10 +53,14 @@ def run_grid(
         raise SkyshotError(f"{dataset.path} leaves no images to test on. Add more to each class.")
     if protocol == "base-to-new":
         require_names(train.classes)
+    for recipe in recipes if transductive else ():
+        recipe.require_use_of_unlabelled()
     require_readable(test.chips)
     results = []
     for recipe in recipes:
-        runs = [_run(protocol, dataset, train, test, replace(recipe, seed=seed)) for seed in seeds]
+        runs = [
+            _run(protocol, dataset, train, test, replace(recipe, seed=seed), transductive) for seed in seeds
+        ]
         keys = [key for key, value in runs[0].items() if isinstance(value, float)]
         results.append(
             {
@@ -65,6 +70,7 @@ def run_grid(
                 "method": recipe.method,
                 "backbone": recipe.backbone,
                 "shots": recipe.shots,
+                "transductive": transductive,
                 "settings": recipe.full_settings().model_dump(),
                 "runs": runs,
                 # As in published tables, a harmonic mean is taken from the mean base and the mean new.
@@ -79,13 +85,17 @@ def run_grid(
     return results
 
 
-def _run(protocol: str, dataset: Dataset, train: Labelled, test: Labelled, recipe: Recipe) -> dict[str, Any]:
+def _run(
+    protocol: str, dataset: Dataset, train: Labelled, test: Labelled, recipe: Recipe, transductive: bool
+) -> dict[str, Any]:
     shots = train if recipe.shots is None else train.few_shot(recipe.shots, recipe.seed)
     require_readable(shots.chips)
     method = recipe.build(shots.present())
     content = shots.content(), test.content()
-    key = work_key(protocol, recipe.method, method.settings, recipe.seed, method.encoder_keys, content)
-    trial = Trial(shots, test, replace(recipe, shots=None))
+    key = work_key(
+        protocol, transductive, recipe.method, method.settings, recipe.seed, method.encoder_keys, content
+    )
+    trial = Trial(shots, test, replace(recipe, shots=None), transductive)
     metrics = json.loads(Cache().remember(f"run/{key}", lambda: json.dumps(PROTOCOLS[protocol](trial))))
     figures = ", ".join(f"{name} {value:.2f}" for name, value in metrics.items())
     log.info(f"{recipe.method}, {recipe.shots} shots, seed {recipe.seed}: {figures}")

@@ -18,10 +18,20 @@ class Trial:
     """Drawn over all classes, before any are set aside as new."""
     test: Labelled
     recipe: Recipe
+    transductive: bool
+    """Whether a fit may see, without their labels, the very images that it is scored on."""
+
+    def fitter(self, shots: Labelled) -> Callable[[Labelled], Model]:
+        """A function that gives the model to score some test images with, choosing among their classes."""
+        if self.transductive:
+            return lambda test: Model.fit(shots, self.recipe, test.chips, test.classes)
+        model = Model.fit(shots, self.recipe)
+        return lambda test: replace(model, classes=test.classes)
 
 
 def few_shot(trial: Trial) -> Metrics:
-    return {"accuracy": evaluate(Model.fit(trial.shots, trial.recipe), trial.test).accuracy()}
+    result = evaluate(trial.fitter(trial.shots)(trial.test), trial.test)
+    return {"accuracy": result.accuracy(), "calibration_error": result.calibration_error()}
 
 
 def base_to_new(trial: Trial) -> Metrics:
@@ -33,12 +43,12 @@ def base_to_new(trial: Trial) -> Metrics:
         )
     middle = math.ceil(len(classes) / 2)
     halves = {"base": classes[:middle], "new": classes[middle:]}
-    model = Model.fit(trial.shots.among(halves["base"]), trial.recipe)
-    metrics = {}
+    model_for = trial.fitter(trial.shots.among(halves["base"]))
+    joint, metrics = model_for(trial.test), {}
     for name, half in halves.items():
         test = trial.test.among(half)
-        metrics[name] = evaluate(replace(model, classes=half), test).accuracy()
-        metrics[f"joint_{name}"] = evaluate(replace(model, classes=classes), test).accuracy()
+        metrics[name] = evaluate(model_for(test), test).accuracy()
+        metrics[f"joint_{name}"] = evaluate(joint, test).accuracy()
     return with_harmonic_means(metrics)
 
 

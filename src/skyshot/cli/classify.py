@@ -34,26 +34,35 @@ def fit(
     backbone: options.Backbone = None,
     classes: options.Classes = None,
     settings: options.Settings = None,
+    unlabelled: Annotated[
+        list[Path] | None, Option(metavar="INPUT", help="Learn from these images too. May be repeated.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images."""
     from skyshot.datasets.classes import parse_classes
     from skyshot.datasets.layouts import open_dataset
+    from skyshot.imagery.chips import Chip
+    from skyshot.imagery.search import find_images
     from skyshot.model.model import Model, Recipe
     from skyshot.model.storage import save_model
-    from skyshot.report.tables import classes_table
+    from skyshot.report.tables import classes_table, review_lines
 
     recipe = Recipe(
         method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings), shots, seed
     )
     dataset = open_dataset(data)
-    check_output(output, overwrite, [*dataset.files, classes, *options.weight_files(backbone)])
+    pool = find_images(unlabelled or [])
+    check_output(output, overwrite, [*dataset.files, *pool, classes, *options.weight_files(backbone)])
     train = dataset.train
     if classes is not None:
         train = train.narrowed(parse_classes(classes, train.classes))
     console.print(classes_table(train, shots))
     log.info("To change what a label is read as, give a CSV of label,name with --classes.")
-    save_model(Model.fit(train, recipe), output)
+    model = Model.fit(train, recipe, [Chip(file) for file in pool])
+    save_model(model, output)
+    if model.review:
+        log.info("\n".join(review_lines(model.review)))
     log.info(f"Wrote {output}.")
 
 
@@ -66,6 +75,7 @@ def predict(
     level: Annotated[
         str | None, Option(help="Answer at this level of a hierarchy: primary or secondary.")
     ] = None,
+    min_confidence: options.MinConfidence = 0,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A CSV to write, not standard output.")
     ] = None,
@@ -84,17 +94,18 @@ def predict(
         )
     model = options.open_model(model_file, classes, add_classes, backbone, settings)
 
+    from skyshot.model.answers import Answers
     from skyshot.report.predictions import write_predictions
 
-    chips = [Chip(file) for file in files]
+    chips, answers = [Chip(file) for file in files], Answers(model.classes, level, min_confidence)
     if output is None:
-        failed = write_predictions(model, chips, sys.stdout, top, level)
+        failed = write_predictions(model, chips, sys.stdout, answers, top)
     else:
         with (
             atomic(output) as draft,
             draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
         ):
-            failed = write_predictions(model, chips, out, top, level)
+            failed = write_predictions(model, chips, out, answers, top)
             if failed == len(chips):
                 raise SkyshotError(f"No image could be read, so {output} was not written.")
     if failed:

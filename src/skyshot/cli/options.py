@@ -33,6 +33,9 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting. `skyshot methods METHOD` lists them."),
 ]
+MinConfidence = Annotated[
+    float, Option(metavar="P", help="Give no label where the confidence, from 0 to 1, is lower.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 

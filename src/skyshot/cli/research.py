@@ -24,6 +24,9 @@ def benchmark(
     seeds: Annotated[str, Option(help="One run for each.")] = "1,2,3",
     classes: options.Classes = None,
     settings: options.Settings = None,
+    transductive: Annotated[
+        bool, Option("--transductive", help="Let the fit see the test images, without their labels.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run a published protocol for every combination of method, backbone and shots."""
@@ -40,7 +43,7 @@ def benchmark(
     seed_list = list(dict.fromkeys(options.parse_numbers(seeds, "--seeds")))
     dataset = open_dataset(data)
     check_output(output, overwrite, [*dataset.files, classes, *options.weight_files(*backbones or [])])
-    results = run_grid(protocol, dataset, recipes, seed_list, classes)
+    results = run_grid(protocol, dataset, recipes, seed_list, classes, transductive)
     with atomic(output) as draft:
         draft.write_text(json.dumps(results, indent=1) + "\n")
     rich.print(results_table(results))

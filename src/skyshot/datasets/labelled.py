@@ -18,6 +18,8 @@ class Labelled:
     """Each chip's position in `classes`."""
     classes: list[ClassInfo]
     """May include classes that have no chips."""
+    guessed: int = 0
+    """How many of the chips, at the end, a model labelled."""
 
     @staticmethod
     def of(chips: Iterable[Chip], labels: Iterable[str], classes: Sequence[ClassInfo]) -> "Labelled":
@@ -34,6 +36,19 @@ class Labelled:
         for row, target in enumerate(self.targets):
             rows.setdefault(target, []).append(row)
         return rows
+
+    def independent_groups(self) -> list[int]:
+        """A number for each chip, shared by those that an honest estimate must leave out together."""
+        first: dict[str, int] = {}
+        return [first.setdefault(chip.digest, row) for row, chip in enumerate(self.chips)]
+
+    def with_guesses(self, guesses: "Labelled") -> "Labelled":
+        """These chips, then those that a model labelled, among the classes that either has."""
+        classes = list({each.label: each for each in [*self.present(), *guesses.present()]}.values())
+        parts = self.among(classes), guesses.among(classes)
+        return Labelled(
+            parts[0].chips + parts[1].chips, parts[0].targets + parts[1].targets, classes, len(guesses.chips)
+        )
 
     def present(self) -> list[ClassInfo]:
         """The classes that have chips."""

@@ -2,16 +2,18 @@
 
 from skyshot.methods.base import Method
 from skyshot.methods.frogdognet import FrogDogNet
+from skyshot.methods.layer_probe import LayerProbe
 from skyshot.methods.ship_prompt import ShipPrompt
 from skyshot.methods.zero_shot import ZeroShot
 from skyshot.support.errors import unknown
 
 METHODS: dict[str, type[Method]] = {
     "zero-shot": ZeroShot,
+    "layer-probe": LayerProbe,
     "frogdognet": FrogDogNet,
     "ship-prompt": ShipPrompt,
 }
-DEFAULT_METHOD = "frogdognet"
+DEFAULT_METHOD = "layer-probe"
 
 
 def method_named(name: str) -> type[Method]:

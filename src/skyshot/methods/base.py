@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.image import ImageEncoder, Picture
+from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
 from skyshot.support.errors import UsageError, unknown
 
@@ -53,11 +54,19 @@ class Settings(BaseModel):
             ) from None
 
 
+class LeftOut(NamedTuple):
+    """What a fit would have said of some training images, had each been left out of it."""
+
+    rows: Tensor
+    probabilities: Tensor
+
+
 class Method(nn.Module, ABC):
     """A method's `state_dict` is all that it learns. The frozen encoders are no part of it."""
 
     settings_class: ClassVar[type[Settings]] = Settings
     learns: ClassVar[bool] = True
+    uses_unlabelled: ClassVar[bool] = False
 
     def __init__(self, backbone: Backbone, settings: Any, seen: Sequence[ClassInfo]) -> None:
         super().__init__()
@@ -65,6 +74,15 @@ class Method(nn.Module, ABC):
         self.settings = settings
         self.seen = list(seen)
         self.second: ImageEncoder | None = None
+        self.left_out: LeftOut | None = None
+
+    def placed(self) -> Self:
+        """The method with its tensors where they are used."""
+        return self.to(self.backbone.device)
+
+    @property
+    def encoders(self) -> list[ImageEncoder]:
+        return [self.backbone, self.second] if self.second else [self.backbone]
 
     @property
     def view(self) -> View:
@@ -74,7 +92,7 @@ class Method(nn.Module, ABC):
     @property
     def encoder_keys(self) -> list[str]:
         """Equal keys mean that the same pictures give the same features."""
-        return [encoder.cache_key("", "") for encoder in (self.backbone, self.second) if encoder]
+        return [encoder.cache_key("", "") for encoder in self.encoders]
 
     def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
         features = {"embedding": self.backbone.features(pictures, cached=cached)["embedding"]}
@@ -89,3 +107,7 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         """Prepare to choose among these classes, seen or not."""
+
+    def guess(self, pool: Sequence[Chip], classes: Sequence[ClassInfo]) -> list[int] | None:
+        """After a fit, labels for unlabelled images that are worth fitting on, if there are any."""
+        return None

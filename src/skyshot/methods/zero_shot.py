@@ -1,12 +1,14 @@
 """CLIP as it comes, asked with an ensemble of overhead phrasings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo, require_names
+from skyshot.datasets.glossary import describe
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.text import template_features, text_features
@@ -24,10 +26,13 @@ OVERHEAD_TEMPLATES = (
 
 
 class ZeroShotSettings(Settings):
-    at_prediction = ("template", "preprocessing")
+    at_prediction = ("template", "glossary", "preprocessing")
 
     template: str = Field(
         "", pattern=r"^$|\{\}", description="one prompt in place of the ensemble, with {} for the name"
+    )
+    glossary: bool = Field(
+        False, description="add built-in, model-written descriptions to common class names"
     )
 
 
@@ -43,17 +48,27 @@ class ZeroShot(Method):
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         require_names(classes)
         template = self.settings.template
-        text = class_features(self.backbone, classes, [template] if template else OVERHEAD_TEMPLATES)
+        text = class_features(
+            self.backbone, classes, [template] if template else OVERHEAD_TEMPLATES, self.settings.glossary
+        )
         return lambda features: LOGIT_SCALE * F.normalize(features["embedding"], dim=-1) @ text.T
 
 
 def class_features(
-    backbone: Backbone, classes: Sequence[ClassInfo], templates: Sequence[str] = OVERHEAD_TEMPLATES
+    backbone: Backbone,
+    classes: Sequence[ClassInfo],
+    templates: Sequence[str] = OVERHEAD_TEMPLATES,
+    glossary: bool = False,
 ) -> Tensor:
     """One unit vector a class: the mean over the templates, and half its description's where it has one."""
+    if glossary:
+        classes = [replace(each, description=each.description or describe(each.name)) for each in classes]
     features = F.normalize(template_features(backbone, classes, templates).mean(dim=0), dim=-1)
     if described := [index for index, each in enumerate(classes) if each.description]:
         chosen = [classes[index] for index in described]
-        texts = [(f"a satellite photo of {each.name}, {each.description}", each.label) for each in chosen]
+        texts = [
+            (f"a satellite photo of {each.name}, {each.description.rstrip('.')}.", each.label)
+            for each in chosen
+        ]
         features[described] += text_features(backbone, texts)
     return F.normalize(features, dim=-1)

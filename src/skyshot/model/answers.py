@@ -11,7 +11,11 @@ from skyshot.support.errors import UsageError, unknown
 class Answers:
     """The possible answers at one level. A class that lacks the level answers for itself."""
 
-    def __init__(self, classes: Sequence[ClassInfo], level: str | None = None) -> None:
+    def __init__(
+        self, classes: Sequence[ClassInfo], level: str | None = None, min_confidence: float = 0
+    ) -> None:
+        check_confidence(min_confidence)
+        self.min_confidence = min_confidence
         if level is not None and level not in LEVELS:
             raise unknown("level", level, LEVELS)
         if level is not None and level not in levels_of(classes):
@@ -28,6 +32,14 @@ class Answers:
             (self.labels[at], min(1.0, float(summed[at])))
             for at in np.argsort(-summed, kind="stable")[:count]
         ]
+
+    def sure(self, confidence: float) -> bool:
+        return confidence >= self.min_confidence
+
+
+def check_confidence(least: float) -> None:
+    if not 0 <= least <= 1:
+        raise UsageError(f"The least confidence is a probability from 0 to 1, such as 0.8, not {least}.")
 
 
 def levels_of(classes: Sequence[ClassInfo]) -> list[str]:

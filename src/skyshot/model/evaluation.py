@@ -32,6 +32,12 @@ class Evaluation:
     def accuracy(self, level: str | None = None) -> float:
         return float(100 * self.correct(level).mean())
 
+    def calibration_error(self) -> float:
+        """The mean gap between confidence and accuracy over 15 equal bins of confidence, in percent."""
+        confidence = self.probabilities.max(axis=1)
+        gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), confidence - self.correct())
+        return float(100 * np.abs(gaps).sum() / len(confidence))
+
     def summary(self) -> dict[str, Any]:
         correct, classes = self.correct(), self.data.classes
         by_class = sorted(self.data.rows_by_class().items())
@@ -42,6 +48,7 @@ class Evaluation:
                 classes[target].label: float(100 * correct[rows].mean()) for target, rows in by_class
             },
             **{f"{level}_accuracy": self.accuracy(level) for level in levels_of(classes)},
+            "calibration_error": self.calibration_error(),
             "left_out_fitted_on": self.fitted_on,
             "left_out_other_classes": self.other_classes,
         }

@@ -1,5 +1,6 @@
 """A fitted method and the classes that it chooses among."""
 
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,10 +19,13 @@ from skyshot.imagery.chips import Chip, require_readable
 from skyshot.methods import DEFAULT_METHOD, method_named
 from skyshot.methods.base import Method, Scorer
 from skyshot.methods.training import seeded
+from skyshot.model.review import Review
 from skyshot.support.errors import ImageError, UsageError
-from skyshot.support.progress import progress
+from skyshot.support.progress import log, progress
 
 BATCHES_A_CHUNK = 16
+MAX_UNLABELLED = 4000
+LEAST_UNLABELLED_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,15 @@ class Recipe:
     def full_settings(self) -> Any:
         return method_named(self.method).settings_class.parse(self.settings)
 
+    def require_use_of_unlabelled(self) -> None:
+        if not method_named(self.method).uses_unlabelled:
+            raise UsageError(f"{self.method} cannot use unlabelled images. Choose {DEFAULT_METHOD}.")
+
     def build(self, seen: Sequence[ClassInfo]) -> Method:
         """The method before it has learned anything."""
         backbone = open_backbone(self.backbone)
         with seeded(self.seed):
-            return method_named(self.method)(backbone, self.full_settings(), seen).to(backbone.device).eval()
+            return method_named(self.method)(backbone, self.full_settings(), seen).placed().eval()
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,14 @@ class Model:
     """The hashes of the training images."""
     label_values: Mapping[str, int | float | bool] = field(default_factory=dict)
     """Labels that came through the Python API as something other than text."""
+    review: Review | None = None
+    """How the fit did on its own images, left out in turn. It is not saved."""
 
     def __post_init__(self) -> None:
         check_classes(self.classes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "scorer"}
+        return {name: value for name, value in vars(self).items() if name not in ("scorer", "review")}
 
     @staticmethod
     def from_names(classes: Sequence[ClassInfo], recipe: Recipe) -> "Model":
@@ -74,24 +84,37 @@ class Model:
         return Model(recipe, recipe.build([]), list(classes))
 
     @staticmethod
-    def fit(data: Labelled, recipe: Recipe) -> "Model":
-        """Classes without images stay in the model, to be told by their names."""
-        if not method_named(recipe.method).learns:
-            model = Model.from_names(data.classes, recipe)
+    def fit(
+        data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = (), classes: Sequence[ClassInfo] = ()
+    ) -> "Model":
+        """Classes without images stay in the model, to be told by their names.
+
+        `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
+        """
+        kind, classes = method_named(recipe.method), list(classes or data.classes)
+        if unlabelled:
+            recipe.require_use_of_unlabelled()
+        if not kind.learns:
+            model = Model.from_names(classes, recipe)
         else:
-            check_classes(data.classes)
+            check_classes(classes)
             seen = data.present()
             if len(seen) < 2:
                 raise UsageError(
                     f"{recipe.method} needs images of at least two classes. Label some of another."
                 )
-            shots = data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)
-            require_readable(shots.chips)
+            shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
+            require_readable([*shots.chips, *unlabelled])
             method = recipe.build(seen)
-            if len(seen) < len(data.classes):
-                method.scorer(data.classes)  # A name that cannot be scored is refused before the long work.
-            method.fit(shots.among(seen), recipe.seed)
-            model = Model(recipe, method, data.classes, frozenset(chip.digest for chip in shots.chips))
+            if classes != seen:
+                method.scorer(classes)  # A name that cannot be scored is refused before the long work.
+            method.fit(shots, recipe.seed)
+            review = method.left_out and Review(shots, method.left_out)
+            if unlabelled:
+                method = _refit_with_guesses(method, shots, recipe, unlabelled, classes)
+            model = Model(
+                recipe, method, classes, frozenset(chip.digest for chip in shots.chips), review=review
+            )
         _ = model.scorer
         return model
 
@@ -136,6 +159,28 @@ class Model:
                         rows = iter(scorer(self.method.features(pictures)).double().softmax(dim=1).numpy())
                 yield from (fault or next(rows) for fault in faults)
                 advance(len(chunk))
+
+
+def _refit_with_guesses(
+    method: Method, shots: Labelled, recipe: Recipe, unlabelled: Sequence[Chip], classes: list[ClassInfo]
+) -> Method:
+    labelled = {chip.digest for chip in shots.chips}
+    pool = list({chip.digest: chip for chip in unlabelled if chip.digest not in labelled}.values())
+    if len(pool) > MAX_UNLABELLED:
+        log.info(f"Using a random {MAX_UNLABELLED:,} of the {len(pool):,} unlabelled images.")
+        pool = random.Random(recipe.seed).sample(pool, MAX_UNLABELLED)
+    guesses = method.guess(pool, classes) if len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes) else None
+    if guesses is None:
+        log.warning(
+            f"The {len(pool):,} unlabelled images were not used: they are too few, or seem not to cover "
+            "the classes evenly, and could do harm. List only the classes that are present, or add images."
+        )
+        return method
+    log.info(f"Learning from {len(pool):,} unlabelled images too.")
+    both = shots.with_guesses(Labelled(pool, guesses, classes))
+    method = recipe.build(both.classes)
+    method.fit(both, recipe.seed)
+    return method
 
 
 def _is_sorted(classes: Sequence[ClassInfo]) -> bool:

@@ -15,11 +15,8 @@ from skyshot.support.progress import log
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_predictions(
-    model: Model, chips: Sequence[Chip], out: TextIO, top: int = 1, level: str | None = None
-) -> int:
+def write_predictions(model: Model, chips: Sequence[Chip], out: TextIO, answers: Answers, top: int) -> int:
     """Write a row for each readable chip, and return the number of the others, which are reported."""
-    answers = Answers(model.classes, level)
     top = min(top, len(answers.labels))
     _ = model.scorer  # A class that cannot be scored is refused before anything is written.
     writer = csv.writer(out, lineterminator="\n")
@@ -32,7 +29,10 @@ def write_predictions(
             failed += 1
             continue
         path = f".{os.sep}{chip.name}" if chip.name.startswith(FORMULA_STARTS) else chip.name
-        cells = [cell for label, p in answers.top(result, top) for cell in (as_text(label), f"{p:.4f}")]
+        ranked = answers.top(result, top)
+        cells = [cell for label, p in ranked for cell in (as_text(label), f"{p:.4f}")]
+        if not answers.sure(ranked[0][1]):
+            cells[0] = ""
         writer.writerow([path, *cells])
     return failed
 

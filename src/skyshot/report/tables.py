@@ -10,6 +10,8 @@ from rich.text import Text
 
 from skyshot.datasets.labelled import Labelled
 from skyshot.methods import DEFAULT_METHOD, METHODS, method_named
+from skyshot.model.review import Review
+from skyshot.support.errors import some
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -43,7 +45,7 @@ def results_table(results: Sequence[dict[str, Any]]) -> Table:
     metrics = [key for key in results[0]["mean"] if key not in ("joint_base", "joint_new")]
     rows = (
         [
-            result["method"],
+            result["method"] + (", transductive" if result["transductive"] else ""),
             result["backbone"],
             result["shots"],
             *(f"{result['mean'][key]:.2f} ± {result['std'][key]:.2f}" for key in metrics),
@@ -66,3 +68,21 @@ def settings_table(method: str) -> Table:
     return table(
         ["setting", "default", "meaning"], ((k, f.default, f.description) for k, f in fields.items())
     )
+
+
+def review_lines(review: Review, most: int = 8) -> list[str]:
+    if review.accuracy is None:
+        return ["Leave-one-out accuracy: none, as no class has two independent images."]
+    lines = [f"Leave-one-out accuracy: {review.accuracy:.1f}% of {review.judged} images."]
+    if alone := [label for label, accuracy in review.per_class.items() if accuracy is None]:
+        lines.append(f"It leaves out classes with no second independent image: {some(alone)}.")
+    if review.confusions:
+        lines.append("Classes that get confused:")
+        lines += [f"  {given} taken for {taken}: {count}" for given, taken, count in review.confusions[:most]]
+    if review.suspects:
+        lines.append(f"Labels that look wrong ({len(review.suspects)}):")
+        lines += [
+            f"  {each.image}: labelled {each.label}, looks like {each.looks_like} ({each.confidence:.0%})"
+            for each in review.suspects[: 3 * most]
+        ]
+    return lines

@@ -1,0 +1,32 @@
+"""Chooses the names' weight and the temperature from left-out predictions."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# What to expect before any evidence, and how far evidence may pull: with one shot a class there is none.
+USUAL_NAME_WEIGHT, NAME_WEIGHT_SPREAD = 6.0, 1.5
+USUAL_SHARPNESS, LOG_SHARPNESS_SPREAD = 10.0, 0.4
+NAME_WEIGHTS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0)
+MAX_SCORES = 100_000
+
+
+def calibrate(
+    probe: Tensor, names: Tensor, targets: Tensor, name_weight: float | None
+) -> tuple[float, float]:
+    """The name weight w and sharpness s that make softmax(s · (probe + w · names)) likeliest."""
+    step = max(1, math.ceil(probe.numel() / MAX_SCORES))
+    probe, names, targets = probe[::step], names[::step], targets[::step]
+    logs = torch.linspace(-2.5, 2, 91)
+    sharpness = USUAL_SHARPNESS * logs.exp()
+    candidates = []
+    for weight in NAME_WEIGHTS if name_weight is None else (name_weight,):
+        logits = (sharpness[:, None, None] * (probe + weight * names)).mT
+        loss = F.cross_entropy(logits, targets.expand(len(logs), -1), reduction="none").sum(dim=1)
+        loss += ((weight - USUAL_NAME_WEIGHT) / NAME_WEIGHT_SPREAD) ** 2 / 2 + (
+            logs / LOG_SHARPNESS_SPREAD
+        ) ** 2 / 2
+        candidates.append((loss.min().item(), weight, sharpness[loss.argmin()].item()))
+    return min(candidates)[1:]
