@@ -38,9 +38,9 @@ class View:
 
     def key(self, chip: Chip) -> str:
         """Equal keys mean equal pictures."""
-        digest, square = chip.identity
+        digest, width, height, _ = chip.identity
         crop = "" if self.crop is None else f"{self.crop}@{self.min_area}"
-        return f"{digest}/{self.turn}/{crop}/{'' if square else self.framing}"
+        return f"{digest}/{self.turn}/{crop}/{'' if width == height else self.framing}"
 
     def render(self, chip: Chip, size: int) -> np.ndarray:
         """The view as uint8 pixels, size × size × 3."""
