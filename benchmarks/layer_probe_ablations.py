@@ -13,7 +13,8 @@ import numpy as np
 
 from skyshot.datasets.layouts import open_dataset
 from skyshot.model.evaluation import evaluate
-from skyshot.model.model import Model, Recipe
+from skyshot.model.fitting import fit_model
+from skyshot.model.recipe import Recipe
 
 CHANGES = {
     "The defaults": {},
@@ -37,7 +38,7 @@ def main(folder):
     for title, settings in CHANGES.items():
         recipe = Recipe("layer-probe", settings=settings)
         figures = [
-            np.mean([evaluate(Model.fit(shots, recipe), train).accuracy() for shots in draws])
+            np.mean([evaluate(fit_model(shots, recipe), train).accuracy() for shots in draws])
             for train, draws in tasks
         ]
         print(f"| {title} |", *(f"{figure:.1f} |" for figure in figures), flush=True)

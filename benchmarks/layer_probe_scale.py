@@ -14,7 +14,7 @@ import torch
 from skyshot import Classifier
 from skyshot.datasets.classes import classes_of
 from skyshot.datasets.labelled import Labelled
-from skyshot.model.model import Recipe
+from skyshot.model.recipe import Recipe
 
 IMAGES, CLASSES = 50_000, 100
 
@@ -37,7 +37,7 @@ def main(folder):
         return {"pieces": pieces, "embedding": pieces[:, -method.backbone.width :]}
 
     method.features = made_up
-    chips = [SimpleNamespace(digest=n) for n in range(IMAGES)]
+    chips = [SimpleNamespace(digest=n, group=None) for n in range(IMAGES)]
     start = time.perf_counter()
     method.fit(Labelled(chips, [n % CLASSES for n in range(IMAGES)], classes), seed=1)
     seconds = time.perf_counter() - start

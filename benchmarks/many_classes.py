@@ -12,7 +12,8 @@ import torch
 
 from skyshot.datasets.classes import classes_of
 from skyshot.imagery.chips import Chip
-from skyshot.model.model import Model, Recipe
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
 
 WORDS = (
     "old new large small dry wet burnt flooded snowy rural",

@@ -24,7 +24,8 @@ from skyshot.encoders.weights import OPENAI
 from skyshot.imagery.chips import Chip
 from skyshot.methods.frogdognet import ALIGNMENT_TEMPLATES, alignment_loss
 from skyshot.methods.prompting import own_text_logits
-from skyshot.model.model import Model, Recipe
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
 
 PATTERNNET_BASE = (
     "oil_well runway baseball_field sparse_residential parking_lot oil_gas_field wastewater_treatment_plant "

@@ -13,9 +13,10 @@ import numpy as np
 
 from skyshot.datasets.layouts import open_dataset
 from skyshot.model.evaluation import evaluate
-from skyshot.model.model import Model, Recipe
+from skyshot.model.fitting import fit_model
+from skyshot.model.recipe import Recipe
 
-EPOCHS = 40
+EPOCHS = 30
 CANDIDATES = {
     "unit, random start": {"prior_scale": "unit", "zero_start": False},
     "raw, zero start": {"prior_scale": "raw", "zero_start": True},
@@ -34,7 +35,7 @@ def main(folder):
     for name, recipe in recipes.items():
         scores = []
         for fold in folds:
-            model = Model.fit(shots.among(fold[0]), recipe)
+            model = fit_model(shots.among(fold[0]), recipe)
             scores.append(
                 [evaluate(replace(model, classes=part), train.among(part)).accuracy() for part in fold]
             )

@@ -15,7 +15,8 @@ import numpy as np
 
 from skyshot.datasets.layouts import open_dataset
 from skyshot.model.evaluation import evaluate
-from skyshot.model.model import Model, Recipe
+from skyshot.model.fitting import fit_model
+from skyshot.model.recipe import Recipe
 
 
 def pools(data, draw):
@@ -34,14 +35,14 @@ def main(folder, part="test"):
     classes = dataset.train.classes
     middle = math.ceil(len(classes) / 2)
     shots = dataset.train.few_shot(4, seed=1).among(classes[:middle])
-    plain = Model.fit(shots, recipe)
+    plain = fit_model(shots, recipe)
     for half, listed in ("seen", classes[:middle]), ("named", classes[middle:]):
         data, gains = getattr(dataset, part).among(listed), {}
         for kind, rows in pools(data, np.random.default_rng(1)):
             pool, gain = data.take(rows), 0.0
             # A pool that the method declines leaves the model as it was, so it needs no second fit.
             if plain.method.guess(pool.chips, listed) is not None:
-                models = Model.fit(shots, recipe, pool.chips, listed), replace(plain, classes=listed)
+                models = fit_model(shots, recipe, pool.chips, listed), replace(plain, classes=listed)
                 gain = np.subtract(*(evaluate(model, pool).accuracy() for model in models))
             gains.setdefault(kind, []).append(gain)
         cells = [f"{kind}: mean {np.mean(each):+.1f}, worst {min(each):+.1f}" for kind, each in gains.items()]

@@ -3,9 +3,10 @@
 import copy
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
@@ -17,14 +18,21 @@ from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.layouts import open_dataset
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.imagery.chips import Chip, ImageLike
+from skyshot.imagery.rendering import Rendering
+from skyshot.imagery.scenes import Scene
 from skyshot.imagery.search import find_images
 from skyshot.methods import DEFAULT_METHOD
 from skyshot.model.answers import Answers
 from skyshot.model.evaluation import evaluate
-from skyshot.model.model import Model, Recipe
+from skyshot.model.fitting import fit_model
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.model.storage import load_model, save_model
 from skyshot.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from skyshot.mapping.outputs import ClassArea
 
 Images = ImageLike | Iterable[ImageLike]
 PathLike = str | os.PathLike[str]
@@ -41,6 +49,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     seed : decides that draw and the training.
     classes : the classes to choose among, seen or not: labels, or a class file.
     settings : the method's settings. In a grid search, `settings__epochs` names one of them.
+    bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
+    scale : the values to show as black and white. Fixed on the training images by default.
     """
 
     model_: Model
@@ -54,6 +64,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         seed: int = 1,
         classes: ClassSpec | None = None,
         settings: Mapping[str, Any] | None = None,
+        bands: str | Sequence[int] | None = None,
+        scale: Sequence[float] | None = None,
     ) -> None:
         self.method = method
         self.backbone = backbone
@@ -61,6 +73,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.seed = seed
         self.classes = classes
         self.settings = settings
+        self.bands = bands
+        self.scale = scale
 
     def set_params(self, **params: Any) -> Self:
         nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
@@ -74,15 +88,34 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Images, y: Iterable[Any] | None = None, unlabelled: Images = ()) -> Self:
         """Fit on a data set's path, or on images (paths, PIL images, arrays) and their labels."""
-        recipe = self._recipe()
-        labels = None if y is None else list(y)
-        data = _labelled(X, labels, "train")
-        if self.classes is not None:
-            data = data.narrowed(parse_classes(self.classes, data.classes))
-        self.model_ = replace(
-            Model.fit(data, recipe, _chips(unlabelled)), label_values=_label_values(labels or [])
-        )
+        recipe, labels = self._recipe(), None if y is None else list(y)
+        model = self._fit(_labelled(X, labels, "train"), recipe, _chips(unlabelled))
+        self.model_ = replace(model, label_values=_label_values(labels or []))
         return self
+
+    def fit_scene(
+        self, scene: PathLike, labels: PathLike, label_field: str | None = None, tile: int | None = None
+    ) -> Self:
+        """Fit on a raster, at the points and polygons of a GIS file or a CSV of longitude and latitude."""
+        from skyshot.mapping.fitting import label_scene
+
+        recipe = self._recipe()
+        opened = Scene(Path(scene), recipe.rendering.bands)
+        self.model_ = self._fit(*label_scene(opened, Path(labels), label_field, tile, recipe))
+        return self
+
+    def map(
+        self, scenes: PathLike | Iterable[PathLike], output: PathLike, **options: Any
+    ) -> "list[ClassArea]":
+        """Write a map, and return each class's area. The options are `skyshot map`'s:
+
+        tile, stride, aoi, mask, min_confidence, scheduler and overwrite.
+        """
+        from skyshot.mapping.maps import MapOptions, make_map
+
+        paths = [Path(scenes)] if isinstance(scenes, str | os.PathLike) else [Path(each) for each in scenes]
+        options |= {key: Path(options[key]) for key in ("aoi", "mask") if options.get(key)}
+        return make_map(self._fitted(), paths, Path(output), MapOptions(**options))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -133,12 +166,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return self._with(self.model_.with_classes(classes))
         recipe = self._recipe()
         if recipe.method != "zero-shot":
-            recipe = Recipe("zero-shot", recipe.backbone)
+            recipe = replace(recipe, method="zero-shot", settings={})
         return self._with(Model.from_names(parse_classes(classes), recipe))
 
     def add_classes(self, classes: ClassSpec) -> Self:
         """A copy that chooses among these classes as well as its own."""
         return self._with(self._fitted().adding_classes(classes))
+
+    def reading(
+        self,
+        bands: str | Sequence[int] | None = None,
+        scale: Sequence[float] | None = None,
+        any_resolution: bool = False,
+    ) -> Self:
+        """A copy for images whose bands, values or size on the ground differ from the training images'."""
+        return self._with(self._fitted().reading(bands, scale, any_resolution))
 
     def save(self, path: PathLike) -> None:
         save_model(self._fitted(), path)
@@ -167,8 +209,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _recipe(self) -> Recipe:
         shots = None if self.shots is None else operator.index(self.shots)
         return Recipe(
-            self.method, os.fspath(self.backbone), self.settings or {}, shots, operator.index(self.seed)
+            self.method,
+            os.fspath(self.backbone),
+            self.settings or {},
+            shots,
+            operator.index(self.seed),
+            Rendering.asked(self.bands, self.scale),
         )
+
+    def _fit(self, data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = ()) -> Model:
+        if self.classes is not None:
+            data = data.narrowed(parse_classes(self.classes, data.classes))
+        return fit_model(data, recipe, unlabelled)
 
     def _fitted(self) -> Model:
         if not hasattr(self, "model_"):
@@ -187,7 +239,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def _chips(images: Images) -> list[Chip]:
-    one_array = isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] <= 4
+    one_array = isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] <= 13
     many: Any = [images] if one_array or isinstance(images, str | os.PathLike | Image.Image) else images
     return [
         Chip(source)

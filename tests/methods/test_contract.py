@@ -11,7 +11,7 @@ from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.layouts import open_dataset
 from skyshot.imagery.search import images_under
 from skyshot.methods import METHODS, training
-from skyshot.model.model import Recipe
+from skyshot.model.recipe import Recipe
 
 LEARNING = [name for name, method in METHODS.items() if method.learns]
 TRAINED = [name for name, method in METHODS.items() if issubclass(method, training.TrainedMethod)]

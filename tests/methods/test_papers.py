@@ -12,7 +12,7 @@ from skyshot import Classifier
 from skyshot.datasets.classes import ClassInfo, parse_classes
 from skyshot.methods.frogdognet import FrogDogNetSettings, alignment_loss, fourier_filter
 from skyshot.methods.ship_prompt import ShipPromptSettings, hierarchy_text
-from skyshot.model.model import Recipe
+from skyshot.model.recipe import Recipe
 
 CLASSES = parse_classes("forest,river")
 

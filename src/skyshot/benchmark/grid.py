@@ -9,17 +9,17 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from skyshot.benchmark.protocols import PROTOCOLS, Trial, with_harmonic_means
+from skyshot.benchmark.protocols import PROTOCOLS, Metrics, with_harmonic_means
+from skyshot.benchmark.study import Study
 from skyshot.datasets.classes import ClassSpec, parse_classes, require_names
-from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.layouts import Dataset
 from skyshot.encoders.cache import Cache
-from skyshot.imagery.chips import require_readable
 from skyshot.methods import method_named
-from skyshot.model.model import Recipe
+from skyshot.model.recipe import Recipe
+from skyshot.model.workers import on_cluster
 from skyshot.support.errors import SkyshotError, unknown
 from skyshot.support.progress import log
-from skyshot.support.version import VERSION, work_key
+from skyshot.support.version import VERSION
 
 RESULTS_VERSION = 1
 
@@ -41,6 +41,7 @@ def run_grid(
     seeds: Sequence[int],
     classes: ClassSpec | None = None,
     transductive: bool = False,
+    scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
     """One result for each recipe, with a run for each seed."""
     if protocol not in PROTOCOLS:
@@ -55,12 +56,18 @@ def run_grid(
         require_names(train.classes)
     for recipe in recipes if transductive else ():
         recipe.require_use_of_unlabelled()
-    require_readable(test.chips)
+    study = Study(protocol, train, test, transductive)
+    finished = _run_all(
+        study, [replace(recipe, seed=seed) for recipe in recipes for seed in seeds], scheduler
+    )
+    folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
     results = []
-    for recipe in recipes:
-        runs = [
-            _run(protocol, dataset, train, test, replace(recipe, seed=seed), transductive) for seed in seeds
-        ]
+    for number, recipe in enumerate(recipes):
+        runs: list[dict[str, Any]] = []
+        for seed, metrics in zip(seeds, finished[number * len(seeds) :], strict=False):
+            shots = study.shots(replace(recipe, seed=seed))
+            drawn = [Path(os.path.relpath(chip.name, folder)).as_posix() for chip in shots.chips]
+            runs.append({"seed": seed, **metrics, "drawn": drawn})
         keys = [key for key, value in runs[0].items() if isinstance(value, float)]
         results.append(
             {
@@ -85,20 +92,16 @@ def run_grid(
     return results
 
 
-def _run(
-    protocol: str, dataset: Dataset, train: Labelled, test: Labelled, recipe: Recipe, transductive: bool
-) -> dict[str, Any]:
-    shots = train if recipe.shots is None else train.few_shot(recipe.shots, recipe.seed)
-    require_readable(shots.chips)
-    method = recipe.build(shots.present())
-    content = shots.content(), test.content()
-    key = work_key(
-        protocol, transductive, recipe.method, method.settings, recipe.seed, method.encoder_keys, content
+def _run_all(study: Study, recipes: Sequence[Recipe], scheduler: str | None) -> list[Metrics]:
+    cache, keys = Cache(), [f"run/{study.key(recipe)}" for recipe in recipes]
+    finished = {at: json.loads(value) for at, value in cache.get(keys)}
+    todo = {at: recipe for at, recipe in enumerate(recipes) if at not in finished}
+    results = (
+        on_cluster(scheduler, Study.run, study, todo.values()) if scheduler else map(study.run, todo.values())
     )
-    trial = Trial(shots, test, replace(recipe, shots=None), transductive)
-    metrics = json.loads(Cache().remember(f"run/{key}", lambda: json.dumps(PROTOCOLS[protocol](trial))))
-    figures = ", ".join(f"{name} {value:.2f}" for name, value in metrics.items())
-    log.info(f"{recipe.method}, {recipe.shots} shots, seed {recipe.seed}: {figures}")
-    folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
-    drawn = [Path(os.path.relpath(chip.name, folder)).as_posix() for chip in shots.chips]
-    return {"seed": recipe.seed, **metrics, "drawn": drawn}
+    for metrics, (at, recipe) in zip(results, todo.items(), strict=True):
+        cache.put({keys[at]: json.dumps(metrics).encode()})
+        finished[at] = metrics
+        figures = ", ".join(f"{name} {value:.2f}" for name, value in metrics.items())
+        log.info(f"Run {len(finished)} of {len(keys)}, {recipe.method}, seed {recipe.seed}: {figures}")
+    return [finished[at] for at in range(len(keys))]

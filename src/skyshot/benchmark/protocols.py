@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from skyshot.datasets.labelled import Labelled
 from skyshot.model.evaluation import evaluate
-from skyshot.model.model import Model, Recipe
+from skyshot.model.fitting import fit_model
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
 from skyshot.support.errors import SkyshotError
 
 Metrics = dict[str, float]
@@ -24,8 +26,8 @@ class Trial:
     def fitter(self, shots: Labelled) -> Callable[[Labelled], Model]:
         """A function that gives the model to score some test images with, choosing among their classes."""
         if self.transductive:
-            return lambda test: Model.fit(shots, self.recipe, test.chips, test.classes)
-        model = Model.fit(shots, self.recipe)
+            return lambda test: fit_model(shots, self.recipe, test.chips, test.classes)
+        model = fit_model(shots, self.recipe)
         return lambda test: replace(model, classes=test.classes)
 
 

@@ -5,10 +5,11 @@ Commands import the library inside their bodies, so that `--help` does not wait 
 
 import logging
 import sys
+from collections.abc import Callable
 
 import typer
 
-from skyshot.cli import classify, housekeeping, research
+from skyshot.cli import classify, housekeeping, maps, research
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import console, log
 
@@ -21,16 +22,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback()(housekeeping.version)
-for command in (
-    classify.demo,
-    classify.fit,
-    classify.predict,
-    classify.evaluate,
-    research.benchmark,
-    housekeeping.methods,
-    housekeeping.cache,
-):
-    app.command()(command)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": classify.demo,
+    "fit": classify.fit,
+    "predict": classify.predict,
+    "evaluate": classify.evaluate,
+    "map": maps.map_scenes,
+    "benchmark": research.benchmark,
+    "methods": housekeeping.methods,
+    "cache": housekeeping.cache,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(command)
 
 
 class _Notes(logging.Handler):

@@ -9,8 +9,8 @@ import rich
 from typer import Argument, Option
 
 from skyshot.cli import options
-from skyshot.support.errors import SkyshotError
-from skyshot.support.files import atomic, check_output
+from skyshot.support.errors import SkyshotError, UsageError
+from skyshot.support.files import atomic, check_output, companions
 from skyshot.support.progress import console, log
 
 
@@ -19,7 +19,7 @@ def demo(
     backbone: options.Backbone = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Fit on a few chips of two aerial photographs, classify the rest, and draw the result."""
+    """Fit on a few points of an aerial photograph, and map it and another."""
     from skyshot.demo import run_demo
 
     run_demo(out, backbone, overwrite)
@@ -37,32 +37,62 @@ def fit(
     unlabelled: Annotated[
         list[Path] | None, Option(metavar="INPUT", help="Learn from these images too. May be repeated.")
     ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Points or polygons on DATA, which is then a raster.")
+    ] = None,
+    label_field: Annotated[str | None, Option(metavar="NAME", help="Their column of labels.")] = None,
+    tile: options.Tile = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Fit a model on labelled images."""
+    """Fit a model on labelled images, or on a scene and shapes drawn on it."""
     from skyshot.datasets.classes import parse_classes
     from skyshot.datasets.layouts import open_dataset
     from skyshot.imagery.chips import Chip
+    from skyshot.imagery.rendering import Rendering
     from skyshot.imagery.search import find_images
-    from skyshot.model.model import Model, Recipe
+    from skyshot.model.fitting import fit_model
+    from skyshot.model.recipe import Recipe
     from skyshot.model.storage import save_model
     from skyshot.report.tables import classes_table, review_lines
 
-    recipe = Recipe(
-        method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings), shots, seed
+    chosen = (
+        method or Recipe.method,
+        backbone or Recipe.backbone,
+        options.parse_settings(settings),
+        shots,
+        seed,
     )
-    dataset = open_dataset(data)
+    recipe = Recipe(*chosen, Rendering.asked(bands, scale))
     pool = find_images(unlabelled or [])
-    check_output(output, overwrite, [*dataset.files, *pool, classes, *options.weight_files(backbone)])
-    train = dataset.train
+    inputs = [*pool, classes, *options.weight_files(backbone)]
+    if labels:
+        from skyshot.imagery.scenes import Scene
+        from skyshot.mapping.fitting import label_scene
+        from skyshot.report.figures import draw_contact_sheet
+
+        scene, sheet = Scene(data, recipe.rendering.bands), output.with_suffix(".chips.png")
+        for file in (output, sheet):
+            check_output(file, overwrite, [*inputs, *scene.files, *companions(labels)])
+        train, recipe = label_scene(scene, labels, label_field, tile, recipe)
+    elif tile or label_field:
+        raise UsageError("--tile and --label-field go with --labels.")
+    else:
+        dataset = open_dataset(data)
+        check_output(output, overwrite, [*inputs, *dataset.files])
+        train = dataset.train
     if classes is not None:
         train = train.narrowed(parse_classes(classes, train.classes))
     console.print(classes_table(train, shots))
     log.info("To change what a label is read as, give a CSV of label,name with --classes.")
-    model = Model.fit(train, recipe, [Chip(file) for file in pool])
+    model = fit_model(train, recipe, [Chip(file) for file in pool])
     save_model(model, output)
     if model.review:
         log.info("\n".join(review_lines(model.review)))
+    if labels:
+        draw_contact_sheet(train.few_shot(shots, seed) if shots else train, model.rendering, sheet)
+        log.info(f"{sheet} shows the chips that each class was given.")
     log.info(f"Wrote {output}.")
 
 
@@ -76,6 +106,10 @@ def predict(
         str | None, Option(help="Answer at this level of a hierarchy: primary or secondary.")
     ] = None,
     min_confidence: options.MinConfidence = 0,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    any_resolution: options.AnyResolution = False,
+    scheduler: options.Scheduler = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A CSV to write, not standard output.")
     ] = None,
@@ -93,19 +127,20 @@ def predict(
             output, overwrite, [*files, model_file, classes, add_classes, *options.weight_files(backbone)]
         )
     model = options.open_model(model_file, classes, add_classes, backbone, settings)
+    model = model.reading(bands, scale, any_resolution)
 
     from skyshot.model.answers import Answers
     from skyshot.report.predictions import write_predictions
 
     chips, answers = [Chip(file) for file in files], Answers(model.classes, level, min_confidence)
     if output is None:
-        failed = write_predictions(model, chips, sys.stdout, answers, top)
+        failed = write_predictions(model, chips, sys.stdout, answers, top, scheduler)
     else:
         with (
             atomic(output) as draft,
             draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
         ):
-            failed = write_predictions(model, chips, out, answers, top)
+            failed = write_predictions(model, chips, out, answers, top, scheduler)
             if failed == len(chips):
                 raise SkyshotError(f"No image could be read, so {output} was not written.")
     if failed:
@@ -117,6 +152,9 @@ def evaluate(
     model_file: options.ModelFile = None,
     classes: options.Classes = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    any_resolution: options.AnyResolution = False,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
 ) -> None:
@@ -134,7 +172,7 @@ def evaluate(
     else:
         model = options.open_model(model_file, None, None, backbone, settings)
         model = model if classes is None else model.with_classes(classes, test.classes)
-    result = evaluation.evaluate(model, test)
+    result = evaluation.evaluate(model.reading(bands, scale, any_resolution), test)
     if result.fitted_on:
         log.info(f"Left out {result.fitted_on} images that the model was fitted on.")
     if as_json:

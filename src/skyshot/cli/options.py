@@ -36,6 +36,18 @@ Settings = Annotated[
 MinConfidence = Annotated[
     float, Option(metavar="P", help="Give no label where the confidence, from 0 to 1, is lower.")
 ]
+Bands = Annotated[
+    str | None,
+    Option(
+        metavar="4,3,2", help="The bands for red, green and blue, or sentinel2, landsat8, landsat9, naip."
+    ),
+]
+Scale = Annotated[str | None, Option(metavar="LOW,HIGH", help="The values to show as black and as white.")]
+AnyResolution = Annotated[
+    bool, Option("--any-resolution", help="Accept chips of another size on the ground than the model's.")
+]
+Tile = Annotated[int | None, Option(min=1, metavar="PIXELS", help="The side of a window of a scene.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 
@@ -73,7 +85,8 @@ def open_model(
 
     from skyshot.datasets.classes import parse_classes
     from skyshot.encoders.weights import DEFAULT_BACKBONE
-    from skyshot.model.model import Model, Recipe
+    from skyshot.model.model import Model
+    from skyshot.model.recipe import Recipe
     from skyshot.model.storage import load_model
 
     if file is None:

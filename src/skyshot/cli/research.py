@@ -27,23 +27,29 @@ def benchmark(
     transductive: Annotated[
         bool, Option("--transductive", help="Let the fit see the test images, without their labels.")
     ] = False,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run a published protocol for every combination of method, backbone and shots."""
     from skyshot.benchmark.grid import run_grid, share_settings
     from skyshot.datasets.layouts import open_dataset
-    from skyshot.model.model import Recipe
+    from skyshot.imagery.rendering import Rendering
+    from skyshot.model.recipe import Recipe
     from skyshot.report.tables import results_table
 
     own_settings = share_settings(methods or [Recipe.method], options.parse_settings(settings))
+    rendering = Rendering.asked(bands, scale)
     combinations = product(own_settings, backbones or [Recipe.backbone], shots or [16])
     recipes = [
-        Recipe(method, backbone, own_settings[method], count) for method, backbone, count in combinations
+        Recipe(method, backbone, own_settings[method], count, rendering=rendering)
+        for method, backbone, count in combinations
     ]
     seed_list = list(dict.fromkeys(options.parse_numbers(seeds, "--seeds")))
     dataset = open_dataset(data)
     check_output(output, overwrite, [*dataset.files, classes, *options.weight_files(*backbones or [])])
-    results = run_grid(protocol, dataset, recipes, seed_list, classes, transductive)
+    results = run_grid(protocol, dataset, recipes, seed_list, classes, transductive, scheduler)
     with atomic(output) as draft:
         draft.write_text(json.dumps(results, indent=1) + "\n")
     rich.print(results_table(results))

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from skyshot.datasets.classes import ClassInfo, match_classes
 from skyshot.imagery.chips import Chip
+from skyshot.imagery.rendering import Rendering
 from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.progress import log
 
@@ -39,8 +40,9 @@ class Labelled:
 
     def independent_groups(self) -> list[int]:
         """A number for each chip, shared by those that an honest estimate must leave out together."""
-        first: dict[str, int] = {}
-        return [first.setdefault(chip.digest, row) for row, chip in enumerate(self.chips)]
+        first: dict[str | int, int] = {}
+        keys = (chip.digest if chip.group is None else chip.group for chip in self.chips)
+        return [first.setdefault(key, row) for row, key in enumerate(keys)]
 
     def with_guesses(self, guesses: "Labelled") -> "Labelled":
         """These chips, then those that a model labelled, among the classes that either has."""
@@ -53,6 +55,9 @@ class Labelled:
     def present(self) -> list[ClassInfo]:
         """The classes that have chips."""
         return [self.classes[target] for target in sorted(set(self.targets))]
+
+    def shown(self, rendering: Rendering) -> "Labelled":
+        return replace(self, chips=[chip.shown(rendering) for chip in self.chips])
 
     def take(self, rows: Sequence[int]) -> "Labelled":
         return Labelled([self.chips[row] for row in rows], [self.targets[row] for row in rows], self.classes)

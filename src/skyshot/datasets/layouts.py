@@ -52,7 +52,9 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
     elif listing.suffix.lower() == ".json":
         train, test, order = _read_split(listing)
     elif is_image(listing.name):
-        raise SkyshotError(f"{path} is one image. Give a folder of class folders, a CSV or a split file.")
+        raise SkyshotError(
+            f"{path} is one image. Add --labels, or give class folders, a CSV or a split file."
+        )
     else:
         train, test = _read_label_table(listing), []
     labels = order or sorted({label for _, label in train + test}, key=label_order)

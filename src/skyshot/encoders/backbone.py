@@ -23,9 +23,9 @@ class Backbone(ImageEncoder):
         super().__init__(weights.name, fingerprint)
         self.weights = weights
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Copies and other processes open the backbone by name instead of carrying its weights.
-        return open_backbone, (self.name,)
+    @staticmethod
+    def opener() -> Callable[[str], ImageEncoder]:
+        return open_backbone
 
     @cached_property
     def clip(self) -> Any:

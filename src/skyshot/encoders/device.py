@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -64,7 +65,7 @@ def side_by_side(
     running: deque[Future[Result]] = deque()
     try:
         for job in chain(first, jobs):
-            running.append(pool.submit(work, job))
+            running.append(pool.submit(copy_context().run, work, job))
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:

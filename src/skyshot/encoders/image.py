@@ -2,10 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from skyshot.encoders.cache import Cache
 from skyshot.encoders.device import autocast, batch_size, best_device, precision, side_by_side
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
+from skyshot.support.errors import SkyshotError
 from skyshot.support.progress import progress
 
 Feature = Literal["embedding", "layers"]
@@ -60,6 +61,14 @@ class ImageEncoder(ABC):
         self.name = name
         self.fingerprint = fingerprint
         self.device = best_device()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copies and other processes open an encoder by name instead of carrying its weights.
+        return _reopen, (self.opener(), self.name, self.fingerprint)
+
+    @staticmethod
+    @abstractmethod
+    def opener() -> Callable[[str], "ImageEncoder"]: ...
 
     @property
     @abstractmethod
@@ -153,3 +162,12 @@ class ImageEncoder(ABC):
             pieces[block, "mean"] = mean = tokens.float().mean(dim=1)
             pieces[block, "std"] = (tokens - mean[:, None]).square_().mean(dim=1).sqrt()
         return embedding.float(), pieces
+
+
+def _reopen(opener: Callable[[str], ImageEncoder], name: str, fingerprint: str) -> ImageEncoder:
+    encoder = opener(name)
+    if encoder.fingerprint != fingerprint:
+        raise SkyshotError(
+            f"{name} has other weights here than where the model was made. Copy the same ones."
+        )
+    return encoder

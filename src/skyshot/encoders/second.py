@@ -1,5 +1,6 @@
 """A second frozen image encoder beside CLIP: any timm model, or any backbone's image tower."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ class TimmEncoder(ImageEncoder):
         super().__init__(name, fingerprint_of(file, [architecture, SIZE]))
         self.architecture, self.file = architecture, file
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return open_second_encoder, (self.name,)
+    @staticmethod
+    def opener() -> Callable[[str], ImageEncoder]:
+        return open_second_encoder
 
     @cached_property
     def network(self) -> Any:

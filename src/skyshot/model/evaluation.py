@@ -55,7 +55,7 @@ class Evaluation:
 
 
 def evaluate(model: Model, data: Labelled) -> Evaluation:
-    known = data.narrowed(model.classes)
+    known = data.narrowed(model.classes).shown(model.rendering)
     require_readable(known.chips)
     fresh = known.take([row for row, chip in enumerate(known.chips) if chip.digest not in model.fitted_on])
     if not fresh.chips:

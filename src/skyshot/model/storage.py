@@ -8,12 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.model.model import Model, Recipe
+from skyshot.imagery.rendering import Rendering
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.version import VERSION
@@ -22,6 +25,17 @@ FORMAT_VERSION = 1
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    text, tensors = _content(model)
+    with atomic(Path(path)) as draft:
+        draft.write_bytes(save(tensors, {"skyshot": text, "sha256": _checksum(text, tensors)}))
+
+
+def model_digest(model: Model) -> str:
+    """Equal for models that answer alike."""
+    return _checksum(*_content(model)) + "".join(model.method.encoder_keys)
+
+
+def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
     method, recipe = model.method, model.recipe
     backbone, second = method.backbone, method.second
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in method.state_dict().items()}
@@ -41,11 +55,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "classes": [asdict(each) for each in model.classes],
         "seen_classes": [asdict(each) for each in method.seen],
         "label_values": dict(model.label_values),
+        "rendering": asdict(model.rendering),
+        "tile": model.tile,
         "training_images": sorted(model.fitted_on),
     }
-    text = json.dumps(about)
-    with atomic(Path(path)) as draft:
-        draft.write_bytes(save(tensors, {"skyshot": text, "sha256": _checksum(text, tensors)}))
+    return json.dumps(about), tensors
 
 
 def load_model(
@@ -78,7 +92,9 @@ def load_model(
             )
     method.load_state_dict(tensors)
     classes = [ClassInfo(**each) for each in about["classes"]]
-    return Model(recipe, method, classes, frozenset(about["training_images"]), about["label_values"])
+    rendering = TypeAdapter(Rendering).validate_python(about["rendering"])
+    fitted_on = frozenset(about["training_images"])
+    return Model(recipe, method, classes, rendering, about["tile"], fitted_on, about["label_values"])
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -15,7 +15,9 @@ from skyshot.support.progress import log
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_predictions(model: Model, chips: Sequence[Chip], out: TextIO, answers: Answers, top: int) -> int:
+def write_predictions(
+    model: Model, chips: Sequence[Chip], out: TextIO, answers: Answers, top: int, scheduler: str | None = None
+) -> int:
     """Write a row for each readable chip, and return the number of the others, which are reported."""
     top = min(top, len(answers.labels))
     _ = model.scorer  # A class that cannot be scored is refused before anything is written.
@@ -23,7 +25,7 @@ def write_predictions(model: Model, chips: Sequence[Chip], out: TextIO, answers:
     ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     writer.writerow(["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))])
     failed = 0
-    for result, chip in zip(model.stream(chips), chips, strict=True):
+    for result, chip in zip(model.stream(chips, scheduler), chips, strict=True):
         if isinstance(result, ImageError):
             log.error(str(result))
             failed += 1

@@ -53,3 +53,11 @@ def atomic(path: Path) -> Iterator[Path]:
         raise SkyshotError(
             f"Cannot write {path}: {error.strerror or error}. Check the folder and the free disk space."
         ) from error
+
+
+def companions(path: Path | None) -> list[Path]:
+    """A file, with the other parts if it is a shapefile."""
+    if path is None:
+        return []
+    parts = (".shx", ".dbf", ".prj", ".cpg") if path.suffix.lower() == ".shp" else ()
+    return [file for file in (path, *map(path.with_suffix, parts)) if file.is_file()]

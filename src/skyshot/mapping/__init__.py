@@ -1,0 +1,1 @@
+"""Scenes become georeferenced maps."""

@@ -1,0 +1,86 @@
+"""From labelled chips and a recipe to a model."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from skyshot.datasets.classes import ClassInfo, check_classes
+from skyshot.datasets.labelled import Labelled
+from skyshot.imagery.chips import Chip, fix_rendering, require_readable
+from skyshot.methods import method_named
+from skyshot.methods.base import Method
+from skyshot.model.model import Model
+from skyshot.model.recipe import Recipe
+from skyshot.model.review import Review
+from skyshot.support.errors import UsageError
+from skyshot.support.progress import log
+
+MAX_UNLABELLED = 4000
+LEAST_UNLABELLED_A_CLASS = 10
+# Chips whose sizes on the ground differ by more than this have no one size to hold others to.
+MOST_GROUND_SPREAD = 1.5
+
+
+def fit_model(
+    data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = (), classes: Sequence[ClassInfo] = ()
+) -> Model:
+    """Classes without images stay in the model, to be told by their names.
+
+    `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
+    """
+    learns, classes, seen = method_named(recipe.method).learns, list(classes or data.classes), data.present()
+    check_classes(classes)
+    if unlabelled:
+        recipe.require_use_of_unlabelled()
+    if learns and len(seen) < 2:
+        raise UsageError(f"{recipe.method} needs images of at least two classes. Label some of another.")
+    shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
+    rendering = fix_rendering(shots.chips, recipe.rendering)
+    shots, unlabelled = shots.shown(rendering), [chip.shown(rendering) for chip in unlabelled]
+    require_readable([*shots.chips, *unlabelled])
+
+    method = recipe.build(seen)
+    if classes != seen:
+        method.scorer(classes)  # A name that cannot be scored is refused before the long work.
+    method.fit(shots, recipe.seed)
+    review = method.left_out and Review(shots, method.left_out)
+    if unlabelled:
+        method = _refit_with_guesses(method, shots, recipe, unlabelled, classes)
+
+    identities = [chip.identity for chip in shots.chips]
+    grounds = [each.ground for each in identities if each.ground]
+    alike = len(grounds) == len(identities) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
+    model = Model(
+        recipe,
+        method,
+        classes,
+        rendering=replace(rendering, ground=median(grounds) if alike else None),
+        tile=round(median((each.width * each.height) ** 0.5 for each in identities)),
+        fitted_on=frozenset(each.digest for each in identities if learns),
+        review=review,
+    )
+    _ = model.scorer
+    return model
+
+
+def _refit_with_guesses(
+    method: Method, shots: Labelled, recipe: Recipe, unlabelled: Sequence[Chip], classes: list[ClassInfo]
+) -> Method:
+    labelled = {chip.digest for chip in shots.chips}
+    pool = list({chip.digest: chip for chip in unlabelled if chip.digest not in labelled}.values())
+    if len(pool) > MAX_UNLABELLED:
+        log.info(f"Using a random {MAX_UNLABELLED:,} of the {len(pool):,} unlabelled images.")
+        pool = random.Random(recipe.seed).sample(pool, MAX_UNLABELLED)
+    guesses = method.guess(pool, classes) if len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes) else None
+    if guesses is None:
+        log.warning(
+            f"The {len(pool):,} unlabelled images were not used: they are too few, or seem not to cover "
+            "the classes evenly, and could do harm. List only the classes that are present, or add images."
+        )
+        return method
+    log.info(f"Learning from {len(pool):,} unlabelled images too.")
+    both = shots.with_guesses(Labelled(pool, guesses, classes))
+    method = recipe.build(both.classes)
+    method.fit(both, recipe.seed)
+    return method

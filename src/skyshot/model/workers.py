@@ -1,0 +1,72 @@
+"""Spreads jobs over the workers of a Dask cluster. They call the same functions as a local run."""
+
+import hashlib
+import pickle
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from skyshot.support.errors import SkyshotError, UsageError, first_line
+from skyshot.support.version import work_key
+
+Shared = TypeVar("Shared")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+JOBS_A_THREAD = 4
+CONNECT_SECONDS = 15
+
+
+def on_cluster(
+    address: str, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Iterable[Job]
+) -> Iterator[Result]:
+    """Results in order. Each worker unpacks `shared`, which holds the model, only once."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise UsageError(
+            "--scheduler needs Dask. Install skyshot with its extra: pip install '.[dask]'."
+        ) from None
+    packed = pickle.dumps(shared)
+    key = hashlib.sha256(packed).hexdigest()
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SkyshotError(
+            f"No Dask scheduler answers at {address} ({first_line(error)}). Start one."
+        ) from error
+    with client:
+        # As a task, it can be made again if every worker that holds it dies. Scattered data cannot.
+        payload = client.submit(bytes, packed, key=f"skyshot-model-{key}")
+        running: deque[Any] = deque()
+        try:
+            for job in jobs:
+                # Packed by hand, since Dask would search tuples and lists for tasks of its own.
+                running.append(
+                    client.submit(_run, work_key(), key, payload, pickle.dumps((work, job)), pure=False)
+                )
+                while len(running) > JOBS_A_THREAD * max(1, sum(client.nthreads().values())):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except (KilledWorker, OSError) as error:
+            raise SkyshotError(
+                f"The cluster at {address} failed ({first_line(error)}). Run again."
+            ) from error
+
+
+_unpacked: dict[str, Any] = {}
+_unpacking = threading.Lock()
+
+
+def _run(version: str, key: str, packed: bytes, task: bytes) -> Any:
+    if version != work_key():
+        raise SkyshotError("A worker has another version of skyshot. Install the same one everywhere.")
+    with _unpacking:
+        if key not in _unpacked:
+            _unpacked.clear()
+            _unpacked[key] = pickle.loads(packed)
+        shared = _unpacked[key]
+    work, job = pickle.loads(task)
+    return work(shared, job)
