@@ -101,6 +101,7 @@ def test_near_infrared_that_gdal_calls_alpha_hides_nothing(tmp_path):
             {"colorinterp": [ColorInterp[c] for c in ("blue", "green", "red", "undefined")]},
             None,
         ),
+        (3, [2, 1, 0], {"descriptions": ["B2_median", "B3_median", "B4_median"]}, None),
         (13, [3, 2, 1], {}, None),
         (12, [3, 2, 1], {}, None),
         (7, [3, 2, 1], {}, "Landsat-8"),

@@ -26,3 +26,8 @@ def test_a_random_crop_stays_inside_the_chip_and_repeats(width, height, number):
     first, again = (View(crop=number).render(Chip(pixels), 16) for _ in range(2))
     assert first.shape == (16, 16, 3) and first.min() > 190
     np.testing.assert_array_equal(first, again)
+
+
+def test_training_crops_of_a_long_chip_are_not_confined_to_a_short_piece():
+    ramp = Chip(np.tile(np.arange(240, dtype=np.uint8)[None, :, None], (20, 1, 3)))
+    assert min(np.ptp(View(crop=number, min_area=0.8).render(ramp, 32)) for number in range(10)) > 160

@@ -15,6 +15,7 @@ from affine import Affine
 from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
+from rasterio.control import GroundControlPoint
 from rasters import (
     CELL,
     LABELS,
@@ -194,7 +195,7 @@ def test_many_scenes_make_one_map(mapped, tmp_path):
 @pytest.mark.parametrize("name", ["map.gpkg", "map.geojson"])
 def test_polygons(model, scene, tmp_path, name):
     model.map(scene, tmp_path / name)
-    about, _, shapes, (codes, labels, *_) = pyogrio.raw.read(tmp_path / name)
+    about, _, shapes, (codes, labels, *_) = pyogrio.raw.read(tmp_path / name, layer="map")
     assert about["crs"] == (UTM if name.endswith("gpkg") else "EPSG:4326")
     assert [LABELS[code - 1] for code in codes] == labels.tolist()
     areas = shapely.area(shapely.from_wkb(shapes))
@@ -288,3 +289,67 @@ def test_the_command_says_the_cost_first_and_protects_its_inputs(cli, mini, scen
     (tmp_path / "far.geojson").write_text(json.dumps(far))
     result = cli(*command, tmp_path / "b.tif", "--aoi", tmp_path / "far.geojson")
     assert result.status == 1 and "outside --aoi" in result.err and not (tmp_path / "b.tif").exists()
+
+
+def test_an_undeclared_black_border_is_nodata(mapped, tmp_path):
+    wedge = np.add.outer(np.arange(128), np.arange(192)) < 50
+    np.testing.assert_array_equal(
+        mapped(write_raster(tmp_path / "s.tif", PIXELS * ~wedge[..., None]))[0], CODES * ~wedge
+    )
+
+
+def test_a_mask_hides_nothing_beyond_its_own_edge(scene, mapped, tmp_path, caplog):
+    mask = write_raster(tmp_path / "A_SCL.tif", np.full((128, 64), 9, np.uint8))
+    np.testing.assert_array_equal(mapped(scene, mask=mask)[0], CODES * (np.arange(192) >= 64))
+    assert "does not reach 67%" in caplog.text
+
+
+def test_masked_clouds_do_not_darken_the_scaling(mini, mapped, tmp_path):
+    cloudy = np.where((CODES == 4)[..., None], 30_000, PIXELS.astype(np.uint16) * 10).astype(np.uint16)
+    mask = write_raster(tmp_path / "clouds.tif", (CODES == 4).astype(np.uint8))
+    names = Classifier(backbone=mini).with_classes(LABELS)
+    classes = mapped(write_raster(tmp_path / "s.tif", cloudy), names, tile=CELL, mask=mask)[0]
+    np.testing.assert_array_equal(classes, CODES * (CODES != 4))
+
+
+def test_a_polygon_that_crosses_itself_keeps_both_lobes(scene, mapped, tmp_path):
+    aoi = write_shapes(tmp_path / "a.gpkg", [shapely.Polygon([(0, 0), (192, 128), (192, 0), (0, 128)])])
+    assert (mapped(scene, aoi=aoi)[0] > 0).mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_scenes_that_would_map_wrongly_are_refused(mini, model, mapped, tmp_path):
+    names, deep = Classifier(backbone=mini).with_classes(LABELS), PIXELS.astype(np.uint16) * 10
+    points = [
+        GroundControlPoint(row, column, 5e5 + column, 5e6 - row) for row in (0, 128) for column in (0, 192)
+    ]
+    reflectance = write_raster(tmp_path / "r.tif", deep, attributes={"scales": [1e-4] * 3})
+    for scenes, used, message in [
+        (write_raster(tmp_path / "pan.tif", PIXELS[..., 0]), model, "is grey.*--bands 1"),
+        ([write_raster(tmp_path / f"T_B0{n}.tif", deep[..., 0]) for n in "234"], names, "single bands"),
+        (write_raster(tmp_path / "gcp.tif", PIXELS, transform=None, gcps=points), model, "gdalwarp"),
+        (reflectance, names.reading(scale=(0, 3000)), "reflectance values from"),
+    ]:
+        with pytest.raises(SkyshotError, match=message):
+            mapped(scenes, used)
+
+
+def test_open_files_do_not_grow_with_the_scenes(mapped, tmp_path, monkeypatch):
+    cells = [(y, x) for y in range(0, 128, CELL) for x in range(0, 192, CELL)]
+    scenes = [
+        write_raster(
+            tmp_path / f"{y}-{x}.tif",
+            PIXELS[y:, x:][:CELL, :CELL],
+            transform=TEN_METRES @ Affine.translation(x, y),
+        )
+        for y, x in cells
+    ]
+    files, counts, real_open = [], [], rasterio.open
+
+    def counted(*arguments, **options):
+        files.append(real_open(*arguments, **options))
+        counts.append(sum(not file.closed for file in files))
+        return files[-1]
+
+    monkeypatch.setattr(rasterio, "open", counted)
+    np.testing.assert_array_equal(mapped(scenes)[0], CODES)
+    assert max(counts) < 12

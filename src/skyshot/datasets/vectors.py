@@ -112,6 +112,8 @@ def _to_pixels(shapes: np.ndarray, crs: str | None, scene: Scene, path: Path) ->
         except Exception:  # rasterio keeps the classes of PROJ's errors private.
             return [moved(each) for each in shape] if isinstance(shape, np.ndarray) else None
 
+    # Cutting the edges of a polygon that crosses itself would drop one of its lobes.
+    shapes = shapely.make_valid(shapes)
     step = np.nan_to_num(shapely.length(shapes)) / EDGE_PARTS
     result = np.array(moved(shapely.segmentize(shapes, np.where(step > 0, step, 1))), dtype=object)
     result[~np.isfinite(shapely.bounds(result)).all(axis=1)] = None

@@ -24,6 +24,10 @@ class Layout:
     metres: float | None = None
 
     @property
+    def is_grey(self) -> bool:
+        return self.colours[0] != "palette" and list(self.colours[1:]) in ([], ["alpha"])
+
+    @property
     def is_sentinel2(self) -> bool:
         """All 13 bands, or 12 without the cirrus band, at the sensor's own resolution."""
         count = len(self.colours)
@@ -91,12 +95,14 @@ def _by_name(layout: Layout, numbered_as_sentinel2: bool) -> Bands | None:
         return tuple(names.index(colour) + 1 for colour in COLOURS)
     numbers = [_sensor_band(name) for name in names]
     # On Landsat 7 and earlier, red is B3. These bands, or a zero in B04, show a later sensor.
-    later = {"8a", "9", "10", "11", "12"} & set(numbers) or {"b04", "sr_b6"} & set(names)
+    later = {"8a", "9", "10", "11", "12"} & set(numbers) or any(
+        name.startswith(("b04", "sr_b6")) for name in names
+    )
     if {"4", "3", "2"} <= set(numbers) and (numbered_as_sentinel2 or later or "1" not in numbers):
         return tuple(numbers.index(number) + 1 for number in "432")
     return None
 
 
 def _sensor_band(name: str | None) -> str | None:
-    match = re.match(r"(?:sr_|st_)?b0?(8a|\d+)\b", (name or "").lower())
+    match = re.match(r"(?:sr_|st_)?b0?(8a|\d+)(?![0-9a-z])", (name or "").lower())
     return match[1] if match else None

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from skyshot.imagery.bands import Bands
 from skyshot.support.errors import ImageError, first_line
+from skyshot.support.progress import log
 
 SENTINEL2_BAND = re.compile(r"(?:^|[/_])B(0[1-9]|1[0-2])(?:_(\d0)m)?\.(?:jp2|tiff?)$", re.IGNORECASE)
 LANDSAT_BAND = re.compile(r"(?:^|/)L[COET]0?([45789])[^/]*?(?<!_ST)_B(\d+)\.tiff?$", re.IGNORECASE)
@@ -31,8 +32,12 @@ def is_product(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in (".zip", ".tar") or bool(METADATA.search(path.name))
 
 
-def product_bands(path: Path, asked: Bands | str | None) -> list[Band]:
-    """The files of the asked bands, by the sensor's own numbers; true colour by default."""
+def is_band_file(path: Path) -> bool:
+    return bool(SENTINEL2_BAND.search(path.name) or LANDSAT_BAND.search(path.name))
+
+
+def product_bands(path: Path, asked: Bands | str | None) -> tuple[list[Band], int]:
+    """The files of the asked bands, true colour by default, and how many bands the sensor has."""
     try:
         root, members, read = _open(path)
         metadata = [member for member in members if METADATA.search(member)]
@@ -63,7 +68,12 @@ def product_bands(path: Path, asked: Bands | str | None) -> list[Band]:
             else:
                 scaling = _sentinel2_scaling(text, number, f"{root}/{finest[1]}")
             bands.append(Band(f"{root}/{finest[1]}", 1, scaling))
-        return bands
+        if not bands[0].to_reflectance:
+            log.warning(
+                f"{path} lacks its metadata file, so its values are taken as stored. Their scale and offset "
+                "may differ from another date's: put MTD_MSIL*.xml or *_MTL.txt beside the bands."
+            )
+        return bands, 13 if mission is None else 11 if mission >= 8 else 8
     except (
         OSError,
         zipfile.BadZipFile,

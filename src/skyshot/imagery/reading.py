@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from skyshot.imagery.bands import COLOURS, Bands, Layout, choose_bands
 from skyshot.imagery.pixels import Pixels, check_chip_size, units_of
-from skyshot.imagery.scenes import Cutout, Scene, Window
+from skyshot.imagery.scenes import Cutout, Scene, Window, close_files
 from skyshot.support.errors import ImageError, first_line
 
 Source = Path | Image.Image | np.ndarray | Cutout | Pixels
@@ -35,12 +35,17 @@ def read_pixels(source: Source, bands: Bands | str | None, name: str) -> Pixels:
         if not source.is_dir() and (picture := _open_picture(source)):
             with picture:
                 return _from_picture(picture, bands, name)
-    except (OSError, SyntaxError) as error:
+    except ImageError:
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
         raise ImageError(f"{name} cannot be read as an image ({cause}). Replace or remove it.") from error
     scene = Scene(source, bands)
     check_chip_size(scene.width, scene.height, name)
-    return scene.read(Window(0, 0, scene.width, scene.height))
+    try:
+        return scene.read(Window(0, 0, scene.width, scene.height))
+    finally:
+        close_files()
 
 
 def _open_picture(path: Path) -> Image.Image | None:

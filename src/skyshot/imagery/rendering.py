@@ -13,10 +13,12 @@ from skyshot.support.errors import ImageError, UsageError
 from skyshot.support.progress import log
 
 PERCENTILES = (0.5, 99.5)
-VALUES_A_SAMPLE = 300_000
+PIXELS_FOR_A_RANGE = 3_000_000
 # A chip this far outside the fixed range is in other units. No water is so dark, and no cloud so bright.
 DARKEST, BRIGHTEST = 1 / 500, 50
-MOST_GROUND_RATIO = 2
+MOST_GROUND_RATIO = 1.5
+# Sentinel-2's land ends about here, offset included. Most of what is brighter is cloud.
+BRIGHTEST_LAND = 3750
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Rendering:
     """The units that images must be in. None for any."""
     band_count: int | None = None
     """How many bands an image must have for the band numbers to mean the same."""
+    grey: bool | None = None
+    """Whether the images had one band. None where that is not held against others."""
     ground: float | None = None
     """The side in metres that a georeferenced chip should have."""
 
@@ -46,7 +50,7 @@ class Rendering:
 
     def overridden(self, asked: "Rendering") -> "Rendering":
         """What a user says of the images at hand replaces what the model remembers."""
-        result = replace(self, bands=asked.bands, band_count=None) if asked.bands else self
+        result = replace(self, bands=asked.bands, band_count=None, grey=None) if asked.bands else self
         return replace(result, scale=asked.scale, units=None) if asked.scale else result
 
     def fixed_on(self, samples: Iterable[Pixels]) -> "Rendering":
@@ -58,9 +62,14 @@ class Rendering:
         fixed = replace(
             self, bands=bands, units=first.units, band_count=len(first.layout.colours) if bands else None
         )
+        fixed = replace(fixed, grey=None if bands else first.layout.is_grey)
         if first.units == EIGHT_BIT or self.scale:
             return fixed
         scale = USUAL_REFLECTANCE if first.units == REFLECTANCE else value_range([first, *samples])
+        if first.layout.is_sentinel2 and first.units != REFLECTANCE:
+            scale = scale[0], min(scale[1], max(BRIGHTEST_LAND, 2 * scale[0]))
+        if not bands and len(first.layout.colours) == 3 and "red" not in first.layout.colours:
+            log.info("Three unnamed bands are read as red, green, blue. --bands 3,2,1 reverses them.")
         log.info(f"Showing {first.units} values from {scale[0]:g} as black to {scale[1]:g} as white.")
         return replace(fixed, scale=scale)
 
@@ -80,7 +89,7 @@ class Rendering:
             ((values.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).round().astype(np.uint8)
         )
 
-    def check(self, pixels: Pixels, name: str) -> None:
+    def check(self, pixels: Pixels, name: str, whole_scene: bool = False) -> None:
         """Refuse what would be shown differently from the images that this was fixed on."""
         if self.units not in (None, pixels.units):
             example = {EIGHT_BIT: "0,255", REFLECTANCE: "0,0.275"}.get(pixels.units, "0,3000")
@@ -92,6 +101,12 @@ class Rendering:
             raise ImageError(
                 f"{name} has other bands than the model's images, of which it reads {self.bands}. "
                 "Give the matching ones with --bands."
+            )
+        # Sets of 8-bit chips often hold a few grey ones, which are simply shown as grey.
+        if self.grey not in (None, pixels.layout.is_grey) and (whole_scene or pixels.units != EIGHT_BIT):
+            raise ImageError(
+                f"{name} is {'in colour' if self.grey else 'grey'}, and the model's images are not. "
+                "To score one of its bands as grey all the same, name it, as in --bands 1."
             )
         if (
             self.ground
@@ -106,18 +121,19 @@ class Rendering:
 
 def check_magnitude(rendering: Rendering, pixels: Pixels, name: str, whole_scene: bool = False) -> None:
     """Refuse values of the model's type on another scale, such as floats to 1 against floats to 10,000."""
-    values = _valid_values(pixels)
-    if rendering.scale is None or rendering.units in (None, REFLECTANCE) or not values.any():
+    if not rendering.scale or rendering.scale == USUAL_REFLECTANCE:
         return
-    low, high = rendering.scale
+    values, (low, high) = _valid_values(pixels), rendering.scale
+    if not values.any():
+        return
     least, most = np.percentile(values, PERCENTILES) if whole_scene else (values.min(), values.max())
-    if whole_scene:
+    if whole_scene and rendering.units:
         far = most < low + (high - low) / 20 or least > high or most > low + 12 * (high - low)
     else:
         far = 0 < most < high * DARKEST or least > high * BRIGHTEST > 0
     if far:
         raise ImageError(
-            f"{name} has values from {least:g} to {most:g}, and the model's images {low:g} to {high:g}. "
+            f"{name} holds {pixels.units} values from {least:g} to {most:g}, far from {low:g} to {high:g}. "
             "Give its values for black and white with --scale LOW,HIGH."
         )
 
@@ -125,9 +141,7 @@ def check_magnitude(rendering: Rendering, pixels: Pixels, name: str, whole_scene
 def value_range(samples: Sequence[Pixels]) -> tuple[float, float]:
     """One range for all three bands, so that colours keep their balance."""
     parts = [_valid_values(each) for each in samples]
-    values = np.concatenate(
-        [part[:: max(1, len(part) * len(parts) // VALUES_A_SAMPLE // 10)] for part in parts]
-    )
+    values = np.concatenate([part[:: max(1, len(part) * len(parts) // PIXELS_FOR_A_RANGE)] for part in parts])
     low, high = np.percentile(values, PERCENTILES).tolist() if values.size else (0.0, 1.0)
     return low, high if high > low else low + 1
 

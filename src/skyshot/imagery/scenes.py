@@ -4,9 +4,10 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import rasterio
@@ -18,6 +19,7 @@ from skyshot.imagery.ground import pixel_areas
 from skyshot.imagery.pixels import REFLECTANCE, Pixels, units_of
 from skyshot.imagery.products import Band, is_product, product_bands
 from skyshot.support.errors import ImageError, first_line
+from skyshot.support.progress import log
 
 GDAL_OPTIONS = {
     # GDAL's own default grows with the machine's memory, and a large scene would fill it.
@@ -27,6 +29,9 @@ GDAL_OPTIONS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
 }
 SAMPLE_SIDE = 1024
+OPEN_FILES_A_THREAD = 6
+
+_open = threading.local()
 
 # Plain pictures are welcome. A filter for one block at a time would not be safe between threads.
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
@@ -42,17 +47,25 @@ def reading(name: object) -> Iterator[None]:
         raise ImageError(f"{name} cannot be read as an image ({cause}). Replace or remove it.") from error
 
 
+def close_files() -> None:
+    """Those of this thread. Windows cannot delete a file that is open."""
+    for file in vars(_open).pop("files", {}).values():
+        file.close()
+
+
 class Scene:
     """The red, green and blue of a raster or a product. Threads and processes each open their own files."""
 
     def __init__(self, path: Path, bands: Bands | str | None = None) -> None:
         self.name = str(path)
-        self._local = threading.local()
+        self._token = uuid4()
         if not path.exists():
             raise ImageError(f"{path} does not exist. Check the path.")
         self.is_product = is_product(path)
         with reading(path):
-            self.bands = product_bands(path, bands) if self.is_product else [Band(str(path.absolute()))]
+            self.bands, count = (
+                product_bands(path, bands) if self.is_product else ([Band(str(path.absolute()))], 0)
+            )
             first = max((self._file(band.address) for band in self.bands), key=lambda file: file.width)
             self.width, self.height, self.crs, self.transform = (
                 first.width,
@@ -66,10 +79,12 @@ class Scene:
                 self.crs, self.transform, np.array([self.width // 2]), np.array([self.height // 2])
             )
             self.metres = None if area is None else float(np.sqrt(area[0]))
+            self.unrectified = not self.crs and bool(first.gcps[0] or first.rpcs)
+            self.zero_is_nodata = self.is_product
             self.palette: np.ndarray | None = None
             self.alpha: int | None = None
             if self.is_product:
-                self.layout = Layout((), first.dtypes[0], (), self.metres)
+                self.layout = Layout(["undefined"] * count, first.dtypes[0], (), self.metres)
             else:
                 self._choose_within(first, bands)
             self.bands = [band._replace(to_reflectance=self._scaling(band)) for band in self.bands]
@@ -80,17 +95,13 @@ class Scene:
             REFLECTANCE if scaled else units_of("uint8" if self.palette is not None else self.layout.dtype)
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_local": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _local=threading.local())
-
     def _file(self, address: str) -> Any:
-        files = vars(self._local)
-        if address not in files:
-            files[address] = rasterio.open(address)
-        return files[address]
+        # The token keeps a new scene from an old one's handle, since the file may have been replaced.
+        files, key = vars(_open).setdefault("files", {}), (self._token, address)
+        files[key] = files.pop(key, None) or rasterio.open(address)
+        if len(files) > OPEN_FILES_A_THREAD:
+            files.pop(next(iter(files))).close()
+        return files[key]
 
     def _choose_within(self, file: Any, asked: Bands | str | None) -> None:
         colours = [colour.name for colour in file.colorinterp]
@@ -128,7 +139,7 @@ class Scene:
                 flags = file.mask_flag_enums[band.number - 1]
                 if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
                     masks.append(file.read_masks(band.number, out_shape=shape, **place) > 0)
-                elif self.is_product:
+                elif self.zero_is_nodata:
                     masks.append(plane != 0)
                 if self.units == REFLECTANCE and band.to_reflectance:
                     plane = plane.astype(np.float32) * band.to_reflectance[0] + band.to_reflectance[1]
@@ -145,15 +156,30 @@ class Scene:
         ground = self.metres and self.metres * (window.width * window.height) ** 0.5
         return Pixels(values, None if valid.all() else valid, self.units, self.layout, ground)
 
+    def sample(self, side: int = SAMPLE_SIDE) -> Pixels:
+        """Check that this can be mapped, and return all of it, thinned to a size that fits in memory."""
+        if self.unrectified:
+            raise ImageError(
+                f"{self.name} is placed by control points, not on a grid. Warp it first, with gdalwarp."
+            )
+        thinning = max(1, max(self.width, self.height) / side)
+        shape = max(1, round(self.height / thinning)), max(1, round(self.width / thinning))
+        sample = self.read(Window(0, 0, self.width, self.height), shape, smooth=False)
+        black = np.asarray(~sample.values.any(axis=-1))
+        if (
+            sample.valid is None
+            and self.palette is None
+            and black.mean() > 0.01
+            and black[[0, 0, -1, -1], [0, -1, 0, -1]].any()
+        ):
+            log.info(f"{self.name} declares no nodata, and has a black border. That is taken for nodata.")
+            self.zero_is_nodata = True
+            return replace(sample, valid=~black)
+        return sample
+
     def valid(self, window: Window) -> np.ndarray:
         valid = self.read(window).valid
         return np.ones((window.height, window.width), bool) if valid is None else valid
-
-    def sample(self) -> Pixels:
-        """The whole scene, thinned to a size that fits in memory."""
-        thinning = max(1, max(self.width, self.height) / SAMPLE_SIDE)
-        shape = max(1, round(self.height / thinning)), max(1, round(self.width / thinning))
-        return self.read(Window(0, 0, self.width, self.height), shape, smooth=False)
 
     def window_at(self, column: int, row: int, side: int) -> Window:
         """A square from this corner, moved inside the scene, and cut only if the scene is smaller."""

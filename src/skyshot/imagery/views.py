@@ -46,6 +46,8 @@ class View:
         """The view as uint8 pixels, size × size × 3."""
         image = chip.image()
         if self.crop is not None:
+            if self.framing == "whole":  # Crops come from the square that prediction sees.
+                image = image.resize((max(image.size),) * 2, BICUBIC)
             image = _random_crop(image, self.min_area, random.Random(f"{chip.digest}/{self.crop}"))
         elif self.framing == "centre":
             image = _centre_crop(image, size)

@@ -76,7 +76,7 @@ def gdal_sidecar(legend: Sequence[Entry]) -> bytes:
 
 
 def qgis_style(legend: Sequence[Entry]) -> bytes:
-    """With this beside the map, QGIS lists only the classes, and not all of a palette's 256 entries."""
+    """Without this beside the map, QGIS takes its two bands for red and green."""
     root = Element("qgis", version="3.22", styleCategories="Symbology")
     renderer = SubElement(SubElement(root, "pipe"), "rasterrenderer", type="paletted", band="1", opacity="1")
     palette = SubElement(renderer, "colorPalette")
@@ -85,3 +85,19 @@ def qgis_style(legend: Sequence[Entry]) -> bytes:
             palette, "paletteEntry", value=str(entry.code), label=entry.title, color=entry.colour, alpha="255"
         )
     return tostring(root, "utf-8")
+
+
+def qgis_polygon_style(legend: Sequence[Entry]) -> str:
+    root = Element("qgis", version="3.22", styleCategories="Symbology")
+    renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class")
+    categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
+    for entry in legend:
+        code = str(entry.code)
+        SubElement(categories, "category", value=code, symbol=code, label=entry.title, render="true")
+        fill = SubElement(
+            SubElement(symbols, "symbol", name=code, type="fill"), "layer", {"class": "SimpleFill"}
+        )
+        options = SubElement(fill, "Option", type="Map")
+        for name, value in {"color": ",".join(map(str, entry.rgb)), "outline_style": "no"}.items():
+            SubElement(options, "Option", name=name, value=value, type="QString")
+    return tostring(root, "unicode")

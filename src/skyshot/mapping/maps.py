@@ -17,13 +17,14 @@ from skyshot.encoders.weights import fingerprint_of
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.ground import distance
 from skyshot.imagery.pixels import Pixels
+from skyshot.imagery.products import is_band_file
 from skyshot.imagery.rendering import check_magnitude
-from skyshot.imagery.scenes import Scene
-from skyshot.mapping.exclusions import Polygons, open_mask
+from skyshot.imagery.scenes import SAMPLE_SIDE, Scene, Window, close_files
+from skyshot.mapping.exclusions import Polygons, RasterMask, open_mask
 from skyshot.mapping.journal import Journal, open_journal
 from skyshot.mapping.outputs import ClassArea, output_files, write_outputs
 from skyshot.mapping.rasters import common_grid
-from skyshot.mapping.survey import Survey, choose_tile
+from skyshot.mapping.survey import Survey, choose_tile, unmasked
 from skyshot.model.answers import check_confidence
 from skyshot.model.model import Model
 from skyshot.model.storage import model_digest
@@ -53,6 +54,11 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
     if not paths:
         raise UsageError("Give at least one scene to map.")
     scenes = [Scene(path, model.rendering.bands) for path in paths]
+    if (
+        sum(is_band_file(path) and scene.layout.is_grey for path, scene in zip(paths, scenes, strict=True))
+        > 1
+    ):
+        raise UsageError(f"{paths[0].name} and the others are single bands of a product. Give their folder.")
     inputs = [
         *(file for scene in scenes for file in scene.files),
         *companions(options.aoi),
@@ -66,17 +72,19 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
             f"{paths[0]} has no coordinate system, so its polygons would have no place. Write a .tif."
         )
 
-    samples = [scene.sample() for scene in scenes]
-    shown = _for_scenes(model, scenes, samples)
+    # However many scenes there are, their samples together stay small.
+    samples = [scene.sample(max(64, round(SAMPLE_SIDE / len(scenes) ** 0.5))) for scene in scenes]
+    masks = [open_mask(options.mask, scene) if options.mask else None for scene in scenes]
+    shown = _for_scenes(model, scenes, samples, masks)
     surveys = [
         Survey(
             shown,
             scene,
             *choose_tile(model, scene, options.tile, options.stride),
             aoi=Polygons(options.aoi, scene) if options.aoi else None,
-            mask=open_mask(options.mask, scene) if options.mask else None,
+            mask=mask,
         )
-        for scene in scenes
+        for scene, mask in zip(scenes, masks, strict=True)
     ]
     _ = shown.scorer
     plan = [(each.tile, each.stride, each.read_as, each.scene.bands, bool(each.aoi)) for each in surveys]
@@ -85,17 +93,27 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
     with open_journal(folder) as journal:
         _classify(surveys, journal, options.scheduler)
         areas = write_outputs(surveys, samples, journal, folder, output, options.min_confidence)
+    close_files()
     shutil.rmtree(folder, ignore_errors=True)
     return areas
 
 
-def _for_scenes(model: Model, scenes: Sequence[Scene], samples: Sequence[Pixels]) -> Model:
+def _for_scenes(
+    model: Model,
+    scenes: Sequence[Scene],
+    samples: Sequence[Pixels],
+    masks: Sequence[Polygons | RasterMask | None],
+) -> Model:
     """The model with one scaling for all the scenes: its own, or with names alone, one fixed on them now."""
+    samples = [
+        unmasked(sample, Window(0, 0, scene.width, scene.height), mask)
+        for scene, sample, mask in zip(scenes, samples, masks, strict=True)
+    ]
     rendering = replace(model.rendering, ground=None)  # The choice of tile takes care of that.
     if not (rendering.units or rendering.scale):
         rendering = replace(rendering.fixed_on(samples), band_count=None)
     for scene, sample in zip(scenes, samples, strict=True):
-        rendering.check(sample, scene.name)
+        rendering.check(sample, scene.name, whole_scene=True)
         check_magnitude(rendering, sample, scene.name, whole_scene=True)
     return replace(model, rendering=rendering)
 
@@ -119,12 +137,13 @@ def _classify(surveys: Sequence[Survey], journal: Journal, scheduler: str | None
     if done := journal.count():
         log.info(f"Resuming an interrupted map, with {done:,} windows done.")
     listed, queued = tee(jobs())
+    expected = timedelta(seconds=round(left * _seconds_a_window(model)))
+    log.info(
+        f"Up to {left:,} windows to classify, in about {expected}{' on one machine' if scheduler else ''}."
+    )
     if scheduler:
-        log.info(f"Up to {left:,} windows to classify on the cluster.")
         results = on_cluster(scheduler, _votes, surveys, queued)
     else:
-        expected = timedelta(seconds=round(left * _seconds_a_window(model)))
-        log.info(f"Up to {left:,} windows to classify, in about {expected}.")
         for encoder in model.method.encoders:
             _ = encoder.tower, encoder.pieces  # Loaded once, before the threads start.
         # Each job reads its own windows, so one core's reading overlaps the others' encoding.

@@ -10,7 +10,7 @@ import shapely
 from rasterio import features
 from shapely.geometry import shape
 
-from skyshot.mapping.legend import Entry
+from skyshot.mapping.legend import Entry, qgis_polygon_style
 
 DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 
@@ -41,5 +41,18 @@ def write_polygons(raster: Path, path: Path, layer: str, legend: Sequence[Entry]
         driver=DRIVERS[path.suffix],
         geometry_type="Polygon",
         crs=crs.to_wkt(),
+        # Older QGIS releases warn of any later version.
+        dataset_options={"VERSION": "1.2"} if path.suffix == ".gpkg" else None,
         layer_options={"RFC7946": "YES", "COORDINATE_PRECISION": "9"} if path.suffix == ".geojson" else None,
     )
+    if path.suffix == ".gpkg":
+        # QGIS takes a GeoPackage's default style from this table.
+        style = {
+            "f_table_catalog": "",
+            "f_table_schema": "",
+            "f_table_name": layer,
+            "f_geometry_column": "geom",
+        }
+        style |= {"styleName": layer, "styleQML": qgis_polygon_style(legend), "update_time": ""}
+        cells = [*(np.array([value], object) for value in style.values()), np.array([True])]
+        pyogrio.raw.write(path, None, cells, [*style, "useAsDefault"], layer="layer_styles", driver="GPKG")

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
-from PIL import Image
 from rasterio.windows import Window
 
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.ground import distance
-from skyshot.imagery.pixels import check_chip_size
+from skyshot.imagery.pixels import Pixels, check_chip_size
 from skyshot.imagery.scenes import Scene
 from skyshot.mapping.exclusions import Polygons, RasterMask
 from skyshot.model.model import Model
@@ -50,10 +49,11 @@ class Survey:
 
     def usable(self, window: Window) -> np.ndarray:
         """Which pixels get a class."""
-        usable = self.aoi.within(window) if self.aoi else np.ones((window.height, window.width), bool)
+        shape = window.height, window.width
+        usable = self.aoi.within(window, shape) if self.aoi else np.ones(shape, bool)
         if usable.any():
             usable &= self.scene.valid(window)
-        return usable & ~self.mask.within(window) if self.mask and usable.any() else usable
+        return usable & ~self.mask.within(window, shape) if self.mask and usable.any() else usable
 
     def votes(self, row: int, columns: list[int]) -> np.ndarray:
         """For some windows of a row, the probabilities times the share of the window that shows ground."""
@@ -61,26 +61,24 @@ class Survey:
         chips, shares = {}, []
         for at, column in enumerate(columns):
             window = self.scene.window_at(column * self.stride, row * self.stride, self.tile)
-            pixels = self.scene.read(window)
-            if self.mask and (hidden := self.mask.within(window)).any():
-                pixels = replace(pixels, valid=~hidden if pixels.valid is None else pixels.valid & ~hidden)
+            rows, across = (
+                max(1, round(side * self.read_as / self.tile)) for side in (window.height, window.width)
+            )
+            pixels = unmasked(self.scene.read(window, (rows, across)), window, self.mask)
             share = 1.0 if pixels.valid is None else pixels.valid.mean()
             if share:
-                chip = Chip(pixels, self.model.rendering, self.scene.name)
-                chips[at] = chip if self.read_as == self.tile else _shrunk(chip, self.read_as / self.tile)
+                chips[at] = Chip(pixels, self.model.rendering, self.scene.name)
                 shares.append(share)
         if chips:
             votes[list(chips)] = self.model.score([*chips.values()], cached=False) * np.array(shares)[:, None]
         return votes
 
 
-def _shrunk(chip: Chip, factor: float) -> Chip:
-    image = chip.image()
-    return Chip(
-        image.resize(
-            (max(1, round(image.width * factor)), max(1, round(image.height * factor))), Image.Resampling.BOX
-        )
-    )
+def unmasked(pixels: Pixels, window: Window, mask: Polygons | RasterMask | None) -> Pixels:
+    """What the mask hides becomes nodata."""
+    if mask and (hidden := mask.within(window, pixels.values.shape[:2])).any():
+        return replace(pixels, valid=~hidden if pixels.valid is None else pixels.valid & ~hidden)
+    return pixels
 
 
 def usual_tile(scene: Scene) -> int:
@@ -108,5 +106,6 @@ def choose_tile(model: Model, scene: Scene, asked: int | None, stride: int | Non
     stride = tile if stride is None else stride
     if not 1 <= stride <= tile:
         raise UsageError(f"The stride must be from 1 to the tile, {tile}, or parts of the scene go unseen.")
-    check_chip_size(min(tile, scene.width), min(tile, scene.height), "The tile")
-    return tile, stride, own if matching and not asked and tile > own else tile
+    read_as = own if matching and not asked and tile > own else tile
+    check_chip_size(min(read_as, scene.width), min(read_as, scene.height), "The tile")
+    return tile, stride, read_as

@@ -1,13 +1,15 @@
 """Spreads jobs over the workers of a Dask cluster. They call the same functions as a local run."""
 
-import hashlib
 import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from skyshot.support.errors import SkyshotError, UsageError, first_line
+from skyshot.support.progress import log
 from skyshot.support.version import work_key
 
 Shared = TypeVar("Shared")
@@ -24,12 +26,13 @@ def on_cluster(
     """Results in order. Each worker unpacks `shared`, which holds the model, only once."""
     try:
         from distributed import Client, KilledWorker
+        from distributed.client import ClosedClientError
     except ImportError:
         raise UsageError(
             "--scheduler needs Dask. Install skyshot with its extra: pip install '.[dask]'."
         ) from None
-    packed = pickle.dumps(shared)
-    key = hashlib.sha256(packed).hexdigest()
+    # A new key for every run: the same paths may hold other pixels by now.
+    packed, key = pickle.dumps(shared), uuid4().hex
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -37,6 +40,8 @@ def on_cluster(
             f"No Dask scheduler answers at {address} ({first_line(error)}). Start one."
         ) from error
     with client:
+        if not client.nthreads():
+            log.warning(f"The scheduler at {address} has no workers yet. Waiting for one.")
         # As a task, it can be made again if every worker that holds it dies. Scattered data cannot.
         payload = client.submit(bytes, packed, key=f"skyshot-model-{key}")
         running: deque[Any] = deque()
@@ -50,7 +55,7 @@ def on_cluster(
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
-        except (KilledWorker, OSError) as error:
+        except (KilledWorker, ClosedClientError, CancelledError, OSError) as error:
             raise SkyshotError(
                 f"The cluster at {address} failed ({first_line(error)}). Run again."
             ) from error
