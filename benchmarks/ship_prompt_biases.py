@@ -18,7 +18,6 @@ from skyshot.model.recipe import Recipe
 
 EPOCHS = 30
 CANDIDATES = {
-    "unit, random start": {"prior_scale": "unit", "zero_start": False},
     "raw, zero start": {"prior_scale": "raw", "zero_start": True},
     "raw, zero start, text bias 0.02": {"prior_scale": "raw", "zero_start": True, "text_bias": 0.02},
     "unit, zero start": {"prior_scale": "unit", "zero_start": True},

@@ -239,7 +239,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def _chips(images: Images) -> list[Chip]:
-    one_array = isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] <= 13
+    # rasterio puts bands first. Such an array is refused as one image, and not scored as several grey ones.
+    one_array = (
+        isinstance(images, np.ndarray)
+        and images.ndim == 3
+        and (images.shape[-1] <= 13 or len(images) in (3, 4, 12, 13))
+    )
     many: Any = [images] if one_array or isinstance(images, str | os.PathLike | Image.Image) else images
     return [
         Chip(source)

@@ -47,9 +47,14 @@ def test_one_bad_file_costs_only_itself(cli, chips, model, tmp_path):
         Image.open(folder / "100.png").save(cut := folder / f"0cut.{suffix}")
         cut.write_bytes(cut.read_bytes()[:-150])
     (folder / "empty.jpg").touch()
+    header = (folder / "100.png").read_bytes()
+    (folder / "short.png").write_bytes(header[:11] + b"\5" + header[12:])
     result = cli("predict", folder, "gone.png", "--model", model, "-o", tmp_path / "out.csv")
     assert result.status == 1
-    assert all(name in result.err for name in ("0cut.jpg", "0cut.png", "0cut.tif", "empty.jpg", "gone.png"))
+    assert all(
+        name in result.err
+        for name in ("0cut.jpg", "0cut.png", "0cut.tif", "empty.jpg", "short.png", "gone.png")
+    )
     assert [row["label"] for row in rows((tmp_path / "out.csv").read_text())] == ["river"] * 5
 
 
@@ -178,7 +183,7 @@ def test_few_shot_has_a_result_for_each_combination(cli, chips, mini, tmp_path):
     results = json.loads((tmp_path / "r.json").read_text())
     found = [(each["method"], each["shots"], len(each["runs"][0]["drawn"])) for each in results]
     assert found == [("zero-shot", 1, 4), ("zero-shot", 2, 8), ("frogdognet", 1, 4), ("frogdognet", 2, 8)]
-    assert set(results[0]["mean"]) == {"accuracy"}
+    assert set(results[0]["mean"]) == {"accuracy", "calibration_error"}
 
 
 def test_methods_and_cache(cli, model):

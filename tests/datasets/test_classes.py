@@ -44,6 +44,7 @@ CLEAN = "label,name,primary\nWB2,open water,wet\n17,forêt,dry\n"
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
+        "```csv\n" + CLEAN.replace("open water", "open\xa0water") + "```\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "My classes, 2026\n\n Label , NAME ,Primary\n,,\n WB2 , open water ,wet\n\n17,fore\u0302t,dry\n,,\n",
         'primary,notes,name,label,\n"wet","a, b","open water","WB2",\ndry,,forêt,17',

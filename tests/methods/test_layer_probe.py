@@ -156,6 +156,11 @@ def test_self_training_declines_a_pool_of_few_classes(counts, names_help):
     assert self_train(features, logits if names_help else torch.randn_like(logits)) is None
 
 
+def test_self_training_declines_a_short_class_list():
+    features, logits, _ = made_up_pool([40, 40, 40, 0, 0])
+    assert self_train(features, logits[:, :3]) is None
+
+
 def test_unlabelled_images_teach_named_classes_only_when_asked(mini, caplog):
     shots, pool = sample([4, 4, 4, 0]), sample([12] * 4, first=200)[0]
     plain, taught, declined = (
@@ -164,6 +169,16 @@ def test_unlabelled_images_teach_named_classes_only_when_asked(mini, caplog):
     )
     assert [len(each.model_.method.seen) for each in (plain, taught, declined)] == [3, 4, 3]
     assert (taught.score(*TEST), taught.review_.judged) == (1, 12)
+    pool_labels = sample([12] * 4)[1]
+    assert [each.evaluate(pool, pool_labels)["seen_unlabelled"] for each in (plain, taught)] == [0, 48]
     assert "were not used" in caplog.text
     with pytest.raises(UsageError, match="cannot use unlabelled"):
         Classifier("frogdognet", backbone=mini).fit(*shots, unlabelled=pool)
+
+
+def test_calibration_of_a_large_fit_sees_every_class():
+    torch.manual_seed(0)
+    targets = torch.arange(50_000) % 10
+    # Two classes are easy and eight are guesswork. Every fifth row would hold only the two.
+    probe = 0.05 * torch.randn(50_000, 10) + torch.eye(10)[targets] * (targets % 5 == 0)[:, None]
+    assert calibrate(probe, torch.zeros_like(probe), targets, 0)[1] < 8

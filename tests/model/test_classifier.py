@@ -70,7 +70,9 @@ def test_names_alone_need_no_fit(mini):
 
 def test_a_coarser_level_sums_its_classes(model):
     groups = {"beach": "bare", "forest": "green", "river": "bare", "storage_tank": "bare"}
-    classes = [ClassInfo(label, "", group) for label, group in groups.items()]
+    classes = [
+        ClassInfo(label, "", group.title() if label == "river" else group) for label, group in groups.items()
+    ]
     fine = model.set_params(classes=classes).fit(IMAGES, LABELS).predict_proba(IMAGES)
     top = [dict(row) for row in model.predict_top(IMAGES, 5, "primary")]
     np.testing.assert_allclose([row["bare"] for row in top], fine[:, [0, 2, 3]].sum(axis=1))
@@ -89,3 +91,32 @@ def test_real_weights_tell_real_scenes_by_name(real_data):
     labels = ["airplane", "beach", "forest", "harbor"]
     images = [images_under(real_data / "ucmerced" / label)[0] for label in labels]
     assert Classifier().with_classes(labels).predict(images).tolist() == labels
+
+
+def test_a_number_cannot_silently_come_to_mean_another_class(mini):
+    named = [ClassInfo(str(number), label) for number, label in enumerate(COLOURS)]
+    model = Classifier(backbone=mini, classes=named).fit(IMAGES, np.repeat(range(4), 4))
+    for change in (model.with_classes, model.add_classes):
+        with pytest.raises(SkyshotError, match="1 is 'quarry' here, and 'forest' in the model"):
+            change([ClassInfo("1", "quarry"), ClassInfo("7", "town")])
+
+
+def test_classes_must_differ_in_what_the_method_reads(mini):
+    alike = [ClassInfo("A", "other", "military"), ClassInfo("B", "other", "civil")]
+    with pytest.raises(SkyshotError, match="both named 'other'"):
+        Classifier(backbone=mini).with_classes(alike).predict(IMAGES)
+    ships = Classifier("ship-prompt", backbone=mini, settings={"epochs": 1, "prior": False}).fit(
+        IMAGES, LABELS
+    )
+    assert not np.allclose(ships.with_classes(alike).predict_proba(IMAGES), 0.5, atol=1e-6)
+
+
+def test_an_array_with_bands_first_is_refused(mini):
+    with pytest.raises(SkyshotError, match="height × width × bands"):
+        Classifier(backbone=mini).with_classes(COLOURS).predict(np.zeros((3, 64, 64), np.uint8))
+
+
+def test_training_images_are_known_under_another_scale(mini):
+    deep = [np.array(image, np.uint16) * 10 for image in IMAGES]
+    model = Classifier(backbone=mini).fit(deep[::2], LABELS[::2]).reading(scale=(0, 2550))
+    assert model.evaluate(deep, LABELS)["left_out_fitted_on"] == 8

@@ -85,3 +85,15 @@ def test_a_failed_write_keeps_the_old_file(saved, monkeypatch):
         model.add_classes(["quarry"]).save(file)
     assert file.read_bytes() == before
     assert sorted(each.name for each in file.parent.iterdir()) == ["m.safetensors", "weights"]
+
+
+def test_a_second_encoder_is_found_from_any_folder_and_after_a_move(mini, chips, tmp_path, monkeypatch):
+    make_backbone(tmp_path / "b")
+    monkeypatch.chdir(tmp_path)
+    Classifier(backbone=mini, settings={"second_encoder": "b"}).fit(chips).save("m")
+    monkeypatch.chdir(chips)
+    expected = Classifier.load(tmp_path / "m").predict_proba("test")
+    moved = {"second_encoder": str((tmp_path / "b").rename(tmp_path / "c"))}
+    np.testing.assert_array_equal(
+        Classifier.load(tmp_path / "m", settings=moved).predict_proba("test"), expected
+    )

@@ -53,7 +53,7 @@ def run_grid(
     if not test.chips:
         raise SkyshotError(f"{dataset.path} leaves no images to test on. Add more to each class.")
     if protocol == "base-to-new":
-        require_names(train.classes)
+        require_names(train.classes, repr)
     for recipe in recipes if transductive else ():
         recipe.require_use_of_unlabelled()
     study = Study(protocol, train, test, transductive)

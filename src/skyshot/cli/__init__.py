@@ -3,6 +3,7 @@
 Commands import the library inside their bodies, so that `--help` does not wait for torch.
 """
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -42,6 +43,9 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output is UTF-8 like any other file, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     notes = _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)

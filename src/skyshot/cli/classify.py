@@ -159,7 +159,7 @@ def evaluate(
     settings: options.Settings = None,
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
-    from skyshot.datasets.classes import parse_classes
+    from skyshot.datasets.classes import parse_classes, renamed
     from skyshot.datasets.layouts import open_dataset
     from skyshot.model import evaluation
     from skyshot.report.tables import evaluation_table
@@ -172,9 +172,15 @@ def evaluate(
     else:
         model = options.open_model(model_file, None, None, backbone, settings)
         model = model if classes is None else model.with_classes(classes, test.classes)
+    if conflict := renamed(test.classes, model.classes):
+        log.warning(f"{conflict} They are taken for the same class.")
     result = evaluation.evaluate(model.reading(bands, scale, any_resolution), test)
     if result.fitted_on:
         log.info(f"Left out {result.fitted_on} images that the model was fitted on.")
+    if result.seen_unlabelled:
+        log.warning(
+            f"This figure is transductive: the fit saw {result.seen_unlabelled} of the images unlabelled."
+        )
     if as_json:
         print(json.dumps(result.summary(), indent=2))
     else:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -35,8 +35,8 @@ ClassSpec = str | os.PathLike[str] | Iterable[Any]
 
 
 def clean_label(label: object) -> str:
-    """macOS spells accents in file names differently from everything else."""
-    return unicodedata.normalize("NFC", str(label)).strip()
+    """macOS spells accents in file names its own way, and pasted text brings no-break spaces."""
+    return unicodedata.normalize("NFC", str(label)).replace("\xa0", " ").strip()
 
 
 def label_order(label: str) -> tuple[bool, float, str]:
@@ -93,6 +93,15 @@ def match_classes(classes: Sequence[ClassInfo], among: Sequence[ClassInfo]) -> l
     ]
 
 
+def renamed(classes: Sequence[ClassInfo], among: Sequence[ClassInfo]) -> str | None:
+    """Describes the first numbered class with another name in the other list: it may be another class."""
+    for each, match in zip(classes, match_classes(classes, among), strict=True):
+        name = "" if match is None else among[match].name
+        if is_number(each.label) and each.name and name and fold(each.name) != fold(name):
+            return f"The label {each.label} is {each.name!r} here, and {name!r} in the model."
+    return None
+
+
 def check_classes(classes: Sequence[ClassInfo]) -> None:
     """Refuse a list that cannot be chosen among."""
     _check_count(len(classes))
@@ -114,8 +123,8 @@ def check_classes(classes: Sequence[ClassInfo]) -> None:
         labels[fold(each.label)] = each.label
 
 
-def require_names(classes: Sequence[ClassInfo]) -> None:
-    """Refuse classes that their names alone cannot tell apart."""
+def require_names(classes: Sequence[ClassInfo], also_read: Callable[[ClassInfo], str] | None = None) -> None:
+    """Refuse classes that cannot be told apart by their names, and whatever else of them a method reads."""
     names: dict[tuple[str, ...], str] = {}
     for each in classes:
         if not each.name:
@@ -123,7 +132,7 @@ def require_names(classes: Sequence[ClassInfo]) -> None:
                 f"The class {each.label!r} has no name for CLIP to read, only a number. "
                 "Give the names in a CSV of label,name with --classes."
             )
-        key = (fold(each.name), each.primary, each.secondary, each.description)
+        key = (fold(each.name), also_read(each) if also_read else "")
         if names.setdefault(key, each.label) != each.label:
             raise SkyshotError(
                 f"The classes {names[key]!r} and {each.label!r} are both named {each.name!r}. "

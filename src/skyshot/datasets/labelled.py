@@ -83,7 +83,8 @@ class Labelled:
                 f"({some(each.label for each in classes)}). Give matching classes with --classes."
             )
         spare = [classes[index].label for index in set(range(len(classes))) - set(matches)]
-        for label in left[:100]:
+        # Codes such as Type-052C and Type-052D are alike by design.
+        for label in [label for label in left if not any(map(str.isdigit, label))][:100]:
             if close := get_close_matches(label, spare, n=1, cutoff=0.88):
                 raise SkyshotError(
                     f"The data has {label!r} and the classes have {close[0]!r}. Make them agree."

@@ -76,8 +76,8 @@ def _rows(
     rows = []
     for number, line in lines:
         place = f"{path}, line {number}"
-        if [_heading(cell) for cell in line] == headings:
-            continue  # Tables that were joined repeat their header.
+        if [_heading(cell) for cell in line] == headings or line == ["```"]:
+            continue  # Tables that were joined repeat their header, and pasted ones keep a fence.
         if any(cell.strip() for cell in line[len(headings) :]):
             raise SkyshotError(
                 f"{place} has more cells than the header. Quote any cell that holds a separator."

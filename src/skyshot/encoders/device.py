@@ -46,12 +46,12 @@ def side_by_side(
 ) -> Iterator[Result]:
     """Map in order, with a few jobs in flight and never all of them in memory.
 
-    On a CPU, giving each core its own batch beats splitting every operation between cores. On a GPU,
-    one job's decoding overlaps another's arithmetic.
+    On a CPU, giving each core its own batch beats splitting every operation between cores. On CUDA,
+    one job's decoding overlaps another's arithmetic. MPS is not safe between threads.
     """
     cores = torch.get_num_threads()
     jobs = iter(jobs)
-    first = list(islice(jobs, min(cores, MAX_WORKERS) if device.type == "cpu" else 3))
+    first = list(islice(jobs, {"cpu": min(cores, MAX_WORKERS), "cuda": 3}.get(device.type, 1)))
     workers = len(first)
     if workers < 2:
         yield from map(work, chain(first, jobs))

@@ -81,7 +81,9 @@ def find_weights(name: str) -> Weights:
 def existing_weights(name: str) -> Path:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
-        raise SkyshotError(f"The weights {name} do not exist. Give their place with --backbone.")
+        raise SkyshotError(
+            f"The weights {name} do not exist. Give their place with --backbone, or with --set."
+        )
     return path
 
 

@@ -26,6 +26,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     at_prediction: ClassVar[tuple[str, ...]] = ()
     """The settings that may change after the fit."""
+    second_encoder_key: ClassVar[str | None] = None
+    """The setting that names a second encoder. After the fit it may say where the same weights are now."""
 
     preprocessing: Literal["whole", "published"] = Field(
         "whole", description="published: a centre crop, and in training fresh random crops every epoch"

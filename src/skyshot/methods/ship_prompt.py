@@ -19,6 +19,8 @@ from skyshot.support.progress import log
 
 
 class ShipPromptSettings(TrainingSettings):
+    second_encoder_key = "prior_encoder"
+
     epochs: int = TrainingSettings.field("epochs", 100)
     lr: float = TrainingSettings.field("lr", 1e-3)
     weight_decay: float = TrainingSettings.field("weight_decay", 1e-4)
@@ -74,7 +76,7 @@ class ShipPrompt(TrainedMethod):
 
     def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:
         """Equation 4."""
-        require_names(classes)
+        require_names(classes, hierarchy_text if self.settings.hierarchy else None)
         # A class given by name alone is about the same subject as all those trained on.
         subjects = {each.subject for each in self.seen}
         shared = subjects.pop() if len(subjects) == 1 else ""

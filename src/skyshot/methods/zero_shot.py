@@ -46,7 +46,7 @@ class ZeroShot(Method):
         """The images only say which classes there are."""
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
-        require_names(classes)
+        require_names(classes, lambda each: each.description)
         template = self.settings.template
         text = class_features(
             self.backbone, classes, [template] if template else OVERHEAD_TEMPLATES, self.settings.glossary

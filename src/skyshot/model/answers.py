@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skyshot.datasets.classes import LEVELS, ClassInfo
+from skyshot.datasets.names import fold
 from skyshot.support.errors import UsageError, unknown
 
 
@@ -21,7 +22,9 @@ class Answers:
         if level is not None and level not in levels_of(classes):
             raise UsageError(f"These classes have no {level} level. Add that column to a class file.")
         groups = [(getattr(each, level) if level else "") or each.label for each in classes]
-        positions = {label: index for index, label in enumerate(dict.fromkeys(groups))}
+        spellings: dict[str, str] = {}
+        groups = [spellings.setdefault(fold(group), group) for group in groups]
+        positions = {label: index for index, label in enumerate(spellings.values())}
         self.labels = list(positions)
         self.of_class = np.array([positions[group] for group in groups])
 

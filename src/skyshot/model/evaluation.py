@@ -1,12 +1,12 @@
 """Accuracy on labelled images that the model has not been fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from skyshot.datasets.labelled import Labelled
-from skyshot.imagery.chips import require_readable
+from skyshot.imagery.chips import Chip, require_readable
 from skyshot.model.answers import Answers, levels_of
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError
@@ -21,6 +21,8 @@ class Evaluation:
     """How many were left out because the model was fitted on them."""
     other_classes: int
     """How many were left out because their class is not among the model's."""
+    seen_unlabelled: int
+    """How many of those scored the model learned from, without their labels."""
 
     def correct(self, level: str | None = None) -> np.ndarray:
         answers = Answers(self.data.classes, level)
@@ -49,6 +51,7 @@ class Evaluation:
             },
             **{f"{level}_accuracy": self.accuracy(level) for level in levels_of(classes)},
             "calibration_error": self.calibration_error(),
+            "seen_unlabelled": self.seen_unlabelled,
             "left_out_fitted_on": self.fitted_on,
             "left_out_other_classes": self.other_classes,
         }
@@ -57,11 +60,24 @@ class Evaluation:
 def evaluate(model: Model, data: Labelled) -> Evaluation:
     known = data.narrowed(model.classes).shown(model.rendering)
     require_readable(known.chips)
-    fresh = known.take([row for row, chip in enumerate(known.chips) if chip.digest not in model.fitted_on])
+    fresh = known.take(
+        [row for row, chip in enumerate(known.chips) if not _among(model.fitted_on, chip, model)]
+    )
     if not fresh.chips:
         raise SkyshotError(
             f"The model was fitted on all {len(known.chips)} of these images, so they cannot measure it. "
             "Evaluate on others, or fit with --shots."
         )
     left_out = len(known.chips) - len(fresh.chips), len(data.chips) - len(known.chips)
-    return Evaluation(fresh, model.probabilities(fresh.chips), *left_out)
+    adapted = sum(_among(model.adapted_to, chip, model) for chip in fresh.chips)
+    return Evaluation(fresh, model.probabilities(fresh.chips), *left_out, adapted)
+
+
+def _among(digests: frozenset[str], chip: Chip, model: Model) -> bool:
+    """Other bands or another scale change a picture's hash, so it is also tried as the fit saw it."""
+    if not digests or chip.digest in digests:
+        return bool(digests)
+    if replace(model.rendering, ground=None) == model.recipe.rendering:
+        return False
+    as_fitted = chip.shown(model.recipe.rendering)
+    return not as_fitted.fault() and as_fitted.digest in digests

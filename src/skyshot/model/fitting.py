@@ -45,42 +45,43 @@ def fit_model(
         method.scorer(classes)  # A name that cannot be scored is refused before the long work.
     method.fit(shots, recipe.seed)
     review = method.left_out and Review(shots, method.left_out)
-    if unlabelled:
-        method = _refit_with_guesses(method, shots, recipe, unlabelled, classes)
+    guesses = _guess(method, shots, recipe.seed, unlabelled, classes) if unlabelled else None
+    if guesses:
+        both = shots.with_guesses(guesses)
+        method = recipe.build(both.classes)
+        method.fit(both, recipe.seed)
 
     identities = [chip.identity for chip in shots.chips]
     grounds = [each.ground for each in identities if each.ground]
     alike = len(grounds) == len(identities) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
     model = Model(
-        recipe,
+        replace(recipe, rendering=rendering),
         method,
         classes,
         rendering=replace(rendering, ground=median(grounds) if alike else None),
         tile=round(median((each.width * each.height) ** 0.5 for each in identities)),
         fitted_on=frozenset(each.digest for each in identities if learns),
+        adapted_to=frozenset(chip.digest for chip in guesses.chips) if guesses else frozenset(),
         review=review,
     )
     _ = model.scorer
     return model
 
 
-def _refit_with_guesses(
-    method: Method, shots: Labelled, recipe: Recipe, unlabelled: Sequence[Chip], classes: list[ClassInfo]
-) -> Method:
+def _guess(
+    method: Method, shots: Labelled, seed: int, unlabelled: Sequence[Chip], classes: list[ClassInfo]
+) -> Labelled | None:
     labelled = {chip.digest for chip in shots.chips}
     pool = list({chip.digest: chip for chip in unlabelled if chip.digest not in labelled}.values())
     if len(pool) > MAX_UNLABELLED:
         log.info(f"Using a random {MAX_UNLABELLED:,} of the {len(pool):,} unlabelled images.")
-        pool = random.Random(recipe.seed).sample(pool, MAX_UNLABELLED)
+        pool = random.Random(seed).sample(pool, MAX_UNLABELLED)
     guesses = method.guess(pool, classes) if len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes) else None
     if guesses is None:
         log.warning(
-            f"The {len(pool):,} unlabelled images were not used: they are too few, or seem not to cover "
-            "the classes evenly, and could do harm. List only the classes that are present, or add images."
+            f"The {len(pool):,} unlabelled images were not used, since they could do harm. Using them takes "
+            f"four classes or more, {LEAST_UNLABELLED_A_CLASS} images a class, and a fairly even spread."
         )
-        return method
+        return None
     log.info(f"Learning from {len(pool):,} unlabelled images too.")
-    both = shots.with_guesses(Labelled(pool, guesses, classes))
-    method = recipe.build(both.classes)
-    method.fit(both, recipe.seed)
-    return method
+    return Labelled(pool, guesses, classes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skyshot.datasets.classes import ClassInfo, ClassSpec, check_classes, label_order, parse_classes
+from skyshot.datasets.classes import ClassInfo, ClassSpec, check_classes, label_order, parse_classes, renamed
 from skyshot.datasets.names import fold
 from skyshot.encoders.device import batch_size
 from skyshot.imagery.chips import AS_STORED, Chip, require_readable
@@ -18,7 +18,7 @@ from skyshot.methods.base import Method, Scorer
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.model.workers import on_cluster
-from skyshot.support.errors import ImageError, UsageError
+from skyshot.support.errors import ImageError, SkyshotError, UsageError
 from skyshot.support.progress import progress
 
 BATCHES_A_CHUNK = 16
@@ -36,6 +36,8 @@ class Model:
     """The hashes of the training images."""
     label_values: Mapping[str, int | float | bool] = field(default_factory=dict)
     """Labels that came through the Python API as something other than text."""
+    adapted_to: frozenset[str] = frozenset()
+    """The hashes of the unlabelled images that it learned from."""
     review: Review | None = None
     """How the fit did on its own images, left out in turn. It is not saved."""
 
@@ -54,12 +56,12 @@ class Model:
 
     def with_classes(self, classes: ClassSpec, others: Sequence[ClassInfo] = ()) -> "Model":
         """The same fit, choosing among these classes instead. `others` may name those new to the model."""
-        return replace(self, classes=parse_classes(classes, self._known(others)))
+        return replace(self, classes=self._parse(classes, others))
 
     def adding_classes(self, classes: ClassSpec) -> "Model":
         """The same fit, choosing among these classes too."""
         present = {fold(word) for each in self.classes for word in (each.label, each.name)}
-        added = [each for each in parse_classes(classes, self._known()) if fold(each.label) not in present]
+        added = [each for each in self._parse(classes) if fold(each.label) not in present]
         if _is_sorted(self.classes) and _is_sorted(added):
             return replace(
                 self, classes=sorted(self.classes + added, key=lambda each: label_order(each.label))
@@ -76,8 +78,12 @@ class Model:
         rendering = self.rendering.overridden(Rendering.asked(bands, scale))
         return replace(self, rendering=replace(rendering, ground=None) if any_resolution else rendering)
 
-    def _known(self, others: Sequence[ClassInfo] = ()) -> list[ClassInfo]:
-        return list({each.label: each for each in [*others, *self.method.seen, *self.classes]}.values())
+    def _parse(self, spec: ClassSpec, others: Sequence[ClassInfo] = ()) -> list[ClassInfo]:
+        own = [*self.method.seen, *self.classes]
+        classes = parse_classes(spec, list({each.label: each for each in [*others, *own]}.values()))
+        if self.method.learns and (conflict := renamed(classes, self.method.seen)):
+            raise SkyshotError(f"{conflict} Give a new class a new label, or keep the model's name.")
+        return classes
 
     @cached_property
     def scorer(self) -> Scorer:

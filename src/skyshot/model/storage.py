@@ -56,7 +56,9 @@ def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
         "seen_classes": [asdict(each) for each in method.seen],
         "label_values": dict(model.label_values),
         "rendering": asdict(model.rendering),
+        "training_rendering": asdict(recipe.rendering),
         "tile": model.tile,
+        "unlabelled_images": sorted(model.adapted_to),
         "training_images": sorted(model.fitted_on),
     }
     return json.dumps(about), tensors
@@ -71,30 +73,34 @@ def load_model(
         stored = Recipe(about["method"], about["backbone"]["name"], about["settings"])
     except UsageError as error:
         raise SkyshotError(f"{path} needs a newer skyshot: {error} Upgrade skyshot.") from error
-    changeable = stored.full_settings().at_prediction
+    settings_class, second = type(stored.full_settings()), about["second_encoder"]
+    moved = {settings_class.second_encoder_key or "": second["name"]} if second else {}
+    changeable = [*settings_class.at_prediction, *moved]
     if fixed := [key for key in settings or {} if key not in changeable]:
         raise UsageError(
             f"{fixed[0]} cannot change after the fit. These can: {', '.join(changeable) or 'none'}."
         )
+    rendering, trained = map(
+        TypeAdapter(Rendering).validate_python, (about["rendering"], about["training_rendering"])
+    )
+    chosen = {**stored.settings, **moved, **(settings or {})}
     recipe = Recipe(
-        stored.method,
-        backbone or stored.backbone,
-        {**stored.settings, **(settings or {})},
-        about["shots"],
-        about["seed"],
+        stored.method, backbone or stored.backbone, chosen, about["shots"], about["seed"], trained
     )
     method = recipe.build([ClassInfo(**each) for each in about["seen_classes"]])
-    for encoder, fitted in (method.backbone, about["backbone"]), (method.second, about["second_encoder"]):
-        if encoder and encoder.fingerprint != fitted["fingerprint"]:
+    options = ["--backbone", *(f"--set {key}=..." for key in moved)]
+    for encoder, fitted, option in zip(method.encoders, (about["backbone"], second), options, strict=False):
+        if encoder.fingerprint != fitted["fingerprint"]:
             raise SkyshotError(
                 f"{path} was fitted on other weights than those now found as {encoder.name}. "
-                f"Give the original {fitted['name']} with --backbone, or fit the model again."
+                f"Give the original {fitted['name']} with {option}, or fit the model again."
             )
     method.load_state_dict(tensors)
     classes = [ClassInfo(**each) for each in about["classes"]]
-    rendering = TypeAdapter(Rendering).validate_python(about["rendering"])
-    fitted_on = frozenset(about["training_images"])
-    return Model(recipe, method, classes, rendering, about["tile"], fitted_on, about["label_values"])
+    fitted_on, adapted_to = frozenset(about["training_images"]), frozenset(about["unlabelled_images"])
+    return Model(
+        recipe, method, classes, rendering, about["tile"], fitted_on, about["label_values"], adapted_to
+    )
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -40,6 +40,8 @@ ONE_SHOT_SURENESS = 0.35
 
 
 class LayerProbeSettings(Settings):
+    second_encoder_key = "second_encoder"
+
     views: int | None = Field(
         None, ge=1, le=8, description="flips and turns an image; by default up to 4, within 1,000 pictures"
     )
@@ -138,8 +140,10 @@ class LayerProbe(Method):
         unexplained = by_name - explained
 
         # An image can be judged only if its class has another group, and only by a label that a person gave.
-        groups_a_class = torch.stack([targets, groups]).unique(dim=1)[0].bincount()
         given = (torch.tensor(turns) == 0) & (torch.tensor(images) < len(data.chips) - data.guessed)
+        groups_a_class = (
+            torch.stack([targets, groups])[:, given].unique(dim=1)[0].bincount(minlength=len(counts))
+        )
         judged = given & (groups_a_class[targets] > 1)
         weight, sharpness = calibrate(
             probe[judged], unexplained[judged], targets[judged], settings.name_weight
@@ -188,7 +192,7 @@ class LayerProbe(Method):
         columns = [match for match in matches if match is not None]
         seen = [each for each, match in zip(classes, matches, strict=True) if match is not None]
         named = [each for each, match in zip(classes, matches, strict=True) if match is None]
-        require_names(named)
+        require_names(named, lambda each: each.description)
 
         def probe(features: Features) -> Tensor:
             by_name = F.normalize(features["embedding"], dim=-1) @ self.name_weights

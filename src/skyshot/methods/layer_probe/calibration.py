@@ -1,7 +1,5 @@
 """Chooses the names' weight and the temperature from left-out predictions."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,8 +15,11 @@ def calibrate(
     probe: Tensor, names: Tensor, targets: Tensor, name_weight: float | None
 ) -> tuple[float, float]:
     """The name weight w and sharpness s that make softmax(s · (probe + w · names)) likeliest."""
-    step = max(1, math.ceil(probe.numel() / MAX_SCORES))
-    probe, names, targets = probe[::step], names[::step], targets[::step]
+    # Drawn at random, since the rows come in a cycle of the classes.
+    rows = torch.randperm(len(probe), generator=torch.Generator().manual_seed(0))[
+        : MAX_SCORES // probe.shape[1] + 100
+    ]
+    probe, names, targets = probe[rows], names[rows], targets[rows]
     logs = torch.linspace(-2.5, 2, 91)
     sharpness = USUAL_SHARPNESS * logs.exp()
     candidates = []

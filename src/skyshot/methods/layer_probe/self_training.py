@@ -12,6 +12,8 @@ PENALTY = 1.0
 CENTRING = 0.5
 # The least share of the listed classes that the pool must cover in effect, before and after.
 COVERAGE_BEFORE, COVERAGE_AFTER = 0.8, 0.85
+# With fewer listed classes, the mistakes on a pool of one class can pass for coverage.
+LEAST_CLASSES = 4
 
 
 def self_train(features: Tensor, logits: Tensor) -> Tensor | None:
@@ -20,7 +22,7 @@ def self_train(features: Tensor, logits: Tensor) -> Tensor | None:
     Self-training strengthens whichever class leads in a cluster. That mends a class that loses some images to
     another, but in a pool of few classes a wrong leader takes everything, and nothing shows that it is wrong.
     """
-    if coverage(logits) < COVERAGE_BEFORE:
+    if logits.shape[1] < LEAST_CLASSES or coverage(logits) < COVERAGE_BEFORE:
         return None
     ridge, each_alone = Ridge(features, (), torch.ones(len(features)), PENALTY), torch.arange(len(features))
     own = logits - CENTRING * logits.mean(dim=0)
