@@ -39,6 +39,11 @@ PIXELS = np.maximum(mosaic(first_seed=900), 1)
 CODES = (TRUTH + 1).repeat(CELL, axis=0).repeat(CELL, axis=1)
 
 
+def by_name(backbone):
+    # The miniature was taught the names, and not the glossary's descriptions.
+    return Classifier("zero-shot", backbone=backbone, settings={"glossary": False}).with_classes(LABELS)
+
+
 @pytest.fixture(scope="module")
 def model(mini, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fit")
@@ -175,9 +180,7 @@ def test_a_deep_scene_is_fitted_and_mapped_and_never_mixed_up(mini, scene, mappe
     labels = write_shapes(tmp_path / "a.gpkg", *cell_points())
     model = Classifier(backbone=mini).fit_scene(deep, labels, tile=CELL)
     np.testing.assert_array_equal(mapped(deep, model)[0], CODES)
-    np.testing.assert_array_equal(
-        mapped(deep, Classifier(backbone=mini).with_classes(LABELS), tile=CELL)[0], CODES
-    )
+    np.testing.assert_array_equal(mapped(deep, by_name(mini), tile=CELL)[0], CODES)
     for other in (scene, write_raster(tmp_path / "deeper.tif", PIXELS.astype(np.uint16) * 257)):
         with pytest.raises(SkyshotError, match="--scale"):
             mapped(other, model)
@@ -307,7 +310,7 @@ def test_a_mask_hides_nothing_beyond_its_own_edge(scene, mapped, tmp_path, caplo
 def test_masked_clouds_do_not_darken_the_scaling(mini, mapped, tmp_path):
     cloudy = np.where((CODES == 4)[..., None], 30_000, PIXELS.astype(np.uint16) * 10).astype(np.uint16)
     mask = write_raster(tmp_path / "clouds.tif", (CODES == 4).astype(np.uint8))
-    names = Classifier(backbone=mini).with_classes(LABELS)
+    names = by_name(mini)
     classes = mapped(write_raster(tmp_path / "s.tif", cloudy), names, tile=CELL, mask=mask)[0]
     np.testing.assert_array_equal(classes, CODES * (CODES != 4))
 
@@ -318,7 +321,7 @@ def test_a_polygon_that_crosses_itself_keeps_both_lobes(scene, mapped, tmp_path)
 
 
 def test_scenes_that_would_map_wrongly_are_refused(mini, model, mapped, tmp_path):
-    names, deep = Classifier(backbone=mini).with_classes(LABELS), PIXELS.astype(np.uint16) * 10
+    names, deep = by_name(mini), PIXELS.astype(np.uint16) * 10
     points = [
         GroundControlPoint(row, column, 5e5 + column, 5e6 - row) for row in (0, 128) for column in (0, 192)
     ]

@@ -65,7 +65,10 @@ def test_with_classes_leaves_the_original(model):
 def test_names_alone_need_no_fit(mini):
     with pytest.raises(NotFittedError):
         Classifier(backbone=mini).predict(IMAGES)
-    assert Classifier(backbone=mini).with_classes(COLOURS).predict(IMAGES).tolist() == LABELS
+    plain = Classifier("zero-shot", backbone=mini, settings={"glossary": False}).with_classes(COLOURS)
+    assert plain.predict(IMAGES).tolist() == LABELS
+    described = Classifier(backbone=mini).with_classes(COLOURS)
+    assert not np.allclose(described.predict_proba(IMAGES), plain.predict_proba(IMAGES))
 
 
 def test_a_coarser_level_sums_its_classes(model):

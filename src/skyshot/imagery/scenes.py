@@ -23,7 +23,7 @@ from skyshot.support.progress import log
 
 GDAL_OPTIONS = {
     # GDAL's own default grows with the machine's memory, and a large scene would fill it.
-    "GDAL_CACHEMAX": 256 * 2**20,
+    "GDAL_CACHEMAX": 128 * 2**20,
     # Otherwise a cut-off JPEG or PNG is padded and read as if whole.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",

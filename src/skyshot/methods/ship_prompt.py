@@ -35,7 +35,7 @@ class ShipPromptSettings(TrainingSettings):
         "raw", description="B's output at unit length, or as it comes"
     )
     zero_start: bool = Field(True, description="start Remote-Net and Visual-Net at zero output")
-    text_bias: float = Field(1.0, ge=0, description="a factor on Remote-Net's output")
+    text_bias: float = Field(0.02, ge=0, description="a factor on Remote-Net's output where it reads B")
     image_bias: float = Field(1.0, ge=0, description="a factor on Visual-Net's output")
 
 
@@ -69,9 +69,11 @@ class ShipPrompt(TrainedMethod):
                 else F.normalize(features["second"], dim=-1)
             )
             image = image + settings.image_bias * self.visual_net(prior)  # Equation 1.
+            # B's output is far longer than a context vector, and at full strength would swamp it.
+            delta = settings.text_bias * self.remote_net(prior)
         else:
-            prior = F.normalize(image, dim=-1)
-        contexts = self.context + settings.text_bias * self.remote_net(prior)[:, None]  # Equation 3.
+            delta = self.remote_net(F.normalize(image, dim=-1))
+        contexts = self.context + delta[:, None]  # Equation 3.
         return own_text_logits(image, tree(contexts))  # Equation 5.
 
     def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:

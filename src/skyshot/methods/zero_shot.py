@@ -29,11 +29,11 @@ class ZeroShotSettings(Settings):
     at_prediction = ("template", "glossary", "preprocessing")
 
     template: str = Field(
-        "", pattern=r"^$|\{\}", description="one prompt in place of the ensemble, with {} for the name"
+        "",
+        pattern=r"^$|\{\}",
+        description="one prompt in place of the ensemble and glossary, with {} for the name",
     )
-    glossary: bool = Field(
-        False, description="add built-in, model-written descriptions to common class names"
-    )
+    glossary: bool = Field(True, description="add built-in, model-written descriptions to common class names")
 
 
 class ZeroShot(Method):
@@ -49,7 +49,10 @@ class ZeroShot(Method):
         require_names(classes, lambda each: each.description)
         template = self.settings.template
         text = class_features(
-            self.backbone, classes, [template] if template else OVERHEAD_TEMPLATES, self.settings.glossary
+            self.backbone,
+            classes,
+            [template] if template else OVERHEAD_TEMPLATES,
+            self.settings.glossary and not template,
         )
         return lambda features: LOGIT_SCALE * F.normalize(features["embedding"], dim=-1) @ text.T
 
@@ -58,7 +61,7 @@ def class_features(
     backbone: Backbone,
     classes: Sequence[ClassInfo],
     templates: Sequence[str] = OVERHEAD_TEMPLATES,
-    glossary: bool = False,
+    glossary: bool = True,
 ) -> Tensor:
     """One unit vector a class: the mean over the templates, and half its description's where it has one."""
     if glossary:
