@@ -1,6 +1,6 @@
 """Peak memory and time of `skyshot map` as the scene grows, with the tests' miniature backbone.
 
-python benchmarks/map_memory.py 1000 30000
+python benchmarks/map_memory.py 1000 10000 30000
 """
 
 import os

@@ -28,7 +28,7 @@ def main(folder):
     train = open_dataset(folder).train
     base, shots = train.classes[:12], train.few_shot(4, seed=1)
     folds = [(base[0::2], base[1::2]), (base[1::2], base[0::2])]
-    recipes = {"zero-shot": Recipe("zero-shot")}
+    recipes = {"zero-shot": Recipe("zero-shot", settings={"glossary": False})}
     for name, settings in CANDIDATES.items():
         recipes[name] = Recipe("ship-prompt", settings={"epochs": EPOCHS, "text_bias": 1, **settings})
     for name, recipe in recipes.items():
