@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from skyshot import Classifier, UsageError
 from skyshot.benchmark import protocols
 from skyshot.methods import METHODS
 
@@ -198,3 +200,12 @@ def test_demo_leaves_a_picture_and_a_model(cli, mini, tmp_path):
     assert Image.open(tmp_path / "demo.png").width > 1000
     assert cli("predict", tmp_path / "demo.png", "--model", tmp_path / "model.safetensors").status == 0
     assert cli("demo", "--out", tmp_path, "--backbone", mini).status == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
+def test_a_pipe_or_device_is_never_replaced(cli, chips, model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert cli("predict", chips / "test", "--model", model, "-o", pipe, "--overwrite").status == 2
+    with pytest.raises(UsageError, match="pipe"):
+        Classifier.load(model).save(pipe)
+    assert pipe.is_fifo()

@@ -23,8 +23,7 @@ def unfinished_folder() -> Path:
 
 def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | str | None] = ()) -> None:
     """Refuse, before any long work, an output that would destroy something or cannot be written."""
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Give the name of a file to write.")
+    _require_replaceable(path)
     if path.exists():
         if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):  # noqa: PTH110
             raise UsageError(f"{path} is one of the inputs. Choose another output name.")
@@ -38,6 +37,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | str | None
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which takes its place only if the block succeeds."""
+    _require_replaceable(path)
     target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(4)}.part{target.suffix}")
     try:
@@ -53,6 +53,12 @@ def atomic(path: Path) -> Iterator[Path]:
         raise SkyshotError(
             f"Cannot write {path}: {error.strerror or error}. Check the folder and the free disk space."
         ) from error
+
+
+def _require_replaceable(path: Path) -> None:
+    # Moving a finished file into place would destroy a device or a pipe instead of writing to it.
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is a folder, a device or a pipe. Give the name of a file to write.")
 
 
 def companions(path: Path | None) -> list[Path]:
