@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 AS_STORED = Rendering()
 CHIPS_TO_FIX_A_RANGE = 500
+MAX_READERS = 4
 
 
 class Identity(NamedTuple):
@@ -96,14 +98,27 @@ class Chip:
 def require_readable(chips: Sequence[Chip]) -> None:
     """Find every bad image before the long work starts."""
     faults = {}
-    with progress("Reading images", len(chips)) as advance:
-        for chip in chips:
-            if fault := chip.fault():
-                faults[chip.name] = fault
-            advance(1)
+    # A PIL image decodes on first use, which two threads must not start at once.
+    for chip in chips:
+        if isinstance(chip.source, Image.Image):
+            chip.fault()
+    batches = [chips[start : start + 32] for start in range(0, len(chips), 32)]
+    # Decoding and hashing release the interpreter's lock, so threads help.
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_READERS))
+    try:
+        with progress("Reading images", len(chips)) as advance:
+            for found, batch in zip(pool.map(_faults, batches), batches, strict=True):
+                faults.update(found)
+                advance(len(batch))
+    finally:
+        pool.shutdown(cancel_futures=True)
     if faults:
         first, *others = faults
         raise ImageError(f"{faults[first]}" + (f" Also unusable: {some(others)}." if others else ""))
+
+
+def _faults(chips: Sequence[Chip]) -> dict[str, ImageError]:
+    return {chip.name: fault for chip in chips if (fault := chip.fault())}
 
 
 def fix_rendering(chips: Sequence[Chip], asked: Rendering) -> Rendering:
