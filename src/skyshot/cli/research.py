@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated
 
-import rich
+from rich.console import Console
 from typer import Argument, Option
 
 from skyshot.cli import options
@@ -52,4 +52,5 @@ def benchmark(
     results = run_grid(protocol, dataset, recipes, seed_list, classes, transductive, scheduler)
     with atomic(output) as draft:
         draft.write_text(json.dumps(results, indent=1) + "\n")
-    rich.print(results_table(results))
+    # At its full width, since figures broken over lines cannot be read or pasted.
+    Console(width=250).print(results_table(results))
