@@ -41,7 +41,7 @@ def read_table(
             for number, row in islice(lines, MAX_TITLE_ROWS):
                 if is_data and is_data(row[0].strip()) and len(row) == len(required):
                     return _rows(path, [(number, row), *lines], list(required), columns, required)
-                headings = [_heading(cell) for cell in row]
+                headings = [as_heading(cell) for cell in row]
                 if all({name, *others} & set(headings) for name, others in required.items()):
                     return _rows(path, list(lines), headings, columns, required)
     except csv.Error as error:
@@ -60,7 +60,8 @@ def read_text(path: Path) -> str:
         raise SkyshotError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _heading(cell: str) -> str:
+def as_heading(cell: str) -> str:
+    """A column's name as it is matched, whatever its letter case and spacing."""
     return "_".join(cell.casefold().replace("-", " ").split())
 
 
@@ -76,7 +77,7 @@ def _rows(
     rows = []
     for number, line in lines:
         place = f"{path}, line {number}"
-        if [_heading(cell) for cell in line] == headings or line == ["```"]:
+        if [as_heading(cell) for cell in line] == headings or line == ["```"]:
             continue  # Tables that were joined repeat their header, and pasted ones keep a fence.
         if any(cell.strip() for cell in line[len(headings) :]):
             raise SkyshotError(

@@ -8,7 +8,7 @@ import pyogrio
 import shapely
 from rasterio import warp
 
-from skyshot.datasets.tables import read_table
+from skyshot.datasets.tables import as_heading, read_table
 from skyshot.imagery.ground import to_map
 from skyshot.imagery.scenes import Scene
 from skyshot.support.errors import SkyshotError, UsageError, first_line, some
@@ -68,7 +68,7 @@ def _layers(path: Path) -> list[tuple[dict[str, Any], np.ndarray, list[np.ndarra
 
 
 def _read_points(path: Path, field: str | None, scene: Scene) -> tuple[np.ndarray, list[Any]]:
-    label = "_".join(field.casefold().replace("-", " ").split()) if field else "label"
+    label = as_heading(field) if field else "label"
     columns = (
         {"longitude": ("lon", "long", "lng", "x"), "latitude": ("lat", "y")}
         if scene.crs

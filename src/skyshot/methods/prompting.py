@@ -14,10 +14,6 @@ from skyshot.methods.base import LOGIT_SCALE, Features, Scorer
 TOKENS_AT_ONCE = 2048
 
 
-def token_width(backbone: Backbone) -> int:
-    return backbone.causal_text_tower().token_embedding.embedding_dim
-
-
 def phrase_vectors(backbone: Backbone, phrase: str, count: int) -> Tensor:
     """The embeddings of a phrase's last `count` tokens, with zeros in front if it has fewer."""
     tokens = backbone.tokenizer.encode(phrase)[-count:]

@@ -75,9 +75,9 @@ def evaluate(model: Model, data: Labelled) -> Evaluation:
 
 def _among(digests: frozenset[str], chip: Chip, model: Model) -> bool:
     """Other bands or another scale change a picture's hash, so it is also tried as the fit saw it."""
-    if not digests or chip.digest in digests:
-        return bool(digests)
-    if replace(model.rendering, ground=None) == model.recipe.rendering:
+    if chip.digest in digests:
+        return True
+    if not digests or replace(model.rendering, ground=None) == model.recipe.rendering:
         return False
     as_fitted = chip.shown(model.recipe.rendering)
     return not as_fitted.fault() and as_fitted.digest in digests
