@@ -30,6 +30,7 @@ from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.model.storage import load_model, save_model
 from skyshot.support.errors import UsageError
+from skyshot.support.files import check_output, check_picture_name
 
 if TYPE_CHECKING:
     from skyshot.mapping.outputs import ClassArea
@@ -156,9 +157,32 @@ class Classifier(ClassifierMixin, BaseEstimator):
             for row in self.predict_proba(X)
         ]
 
-    def evaluate(self, X: Images, y: Iterable[Any] | None = None) -> dict[str, Any]:
+    def evaluate(
+        self,
+        X: Images,
+        y: Iterable[Any] | None = None,
+        report: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
         """What `skyshot evaluate --json` prints. Unlike `score`, it leaves out the training images."""
-        return evaluate(self._fitted(), _labelled(X, y, "test")).summary()
+        data = _labelled(X, y, "test")
+        if report:
+            check_output(Path(report), overwrite, _files(data.chips))
+        result = evaluate(self._fitted(), data)
+        if report:
+            from skyshot.report.page import write_report
+
+            write_report(self._fitted(), result, Path(report).stem, Path(report))
+        return result.summary()
+
+    def explain(self, X: Images, output: PathLike, label: Any = None, overwrite: bool = False) -> None:
+        """Draw where the model finds evidence for a class, its own answer by default, beside plain CLIP."""
+        from skyshot.report.explanation import draw_explanation
+
+        chips = _chips(X)
+        check_picture_name(Path(output))
+        check_output(Path(output), overwrite, _files(chips))
+        draw_explanation(self._fitted(), chips, None if label is None else str(label), Path(output))
 
     def with_classes(self, classes: ClassSpec) -> Self:
         """A copy that chooses among these classes, seen or not. Before any fit, the names alone classify."""
@@ -251,6 +275,10 @@ def _chips(images: Images) -> list[Chip]:
         for image in many
         for source in (find_images([image]) if isinstance(image, str | os.PathLike) else [image])
     ]
+
+
+def _files(chips: Iterable[Chip]) -> list[Path]:
+    return [chip.source for chip in chips if isinstance(chip.source, Path)]
 
 
 def _labelled(images: Images, labels: Iterable[Any] | None, part: str) -> Labelled:

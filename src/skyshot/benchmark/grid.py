@@ -1,107 +1,128 @@
-"""Runs a protocol over every combination of recipe and seed, and keeps the runs that finish."""
+"""Runs a study over every combination of recipe and seed, and keeps the runs that finish."""
 
 import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from skyshot.benchmark.protocols import PROTOCOLS, Metrics, with_harmonic_means
-from skyshot.benchmark.study import Study
-from skyshot.datasets.classes import ClassSpec, parse_classes, require_names
+from skyshot.benchmark.protocols import with_harmonic_means
+from skyshot.benchmark.results import RESULTS_VERSION, Result
+from skyshot.benchmark.study import Run, Study
 from skyshot.datasets.layouts import Dataset
 from skyshot.encoders.cache import Cache
 from skyshot.methods import method_named
 from skyshot.model.recipe import Recipe
 from skyshot.model.workers import on_cluster
-from skyshot.support.errors import SkyshotError, unknown
+from skyshot.support.errors import UsageError, unknown
 from skyshot.support.progress import log
 from skyshot.support.version import VERSION
 
-RESULTS_VERSION = 1
+MAX_COMBINATIONS = 10_000
 
 
-def share_settings(methods: Sequence[str], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Give each method the settings that it has. One that none of them has is a mistake."""
+def variants(
+    methods: Sequence[str], settings: Mapping[str, Any], sweeps: Mapping[str, Sequence[Any]]
+) -> list[tuple[str, dict[str, Any]]]:
+    """Each method with every combination of the settings that it has. One that none has is a mistake."""
+    if both := [key for key in sweeps if key in settings]:
+        raise UsageError(f"{both[0]} is both set and swept. Keep one.")
+    choices = {key: [value] for key, value in settings.items()} | {
+        key: list(dict.fromkeys(values)) for key, values in sweeps.items()
+    }
     fields = {method: method_named(method).settings_class.model_fields for method in methods}
     known = list({key: None for each in fields.values() for key in each})
-    for key in settings:
+    for key in choices:
         if key not in known:
             raise unknown("setting", key, known)
-    return {method: {k: v for k, v in settings.items() if k in fields[method]} for method in methods}
+    combinations = []
+    for method in fields:
+        own = {key: values for key, values in choices.items() if key in fields[method]}
+        for values in product(*own.values()):
+            combinations.append((method, dict(zip(own, values, strict=True))))
+            if len(combinations) > MAX_COMBINATIONS:
+                raise UsageError(
+                    f"The sweep passes the limit of {MAX_COMBINATIONS:,} combinations. Narrow it."
+                )
+    return combinations
 
 
 def run_grid(
-    protocol: str,
+    study: Study,
     dataset: Dataset,
+    targets: Mapping[str, Dataset],
     recipes: Sequence[Recipe],
     seeds: Sequence[int],
-    classes: ClassSpec | None = None,
-    transductive: bool = False,
+    swept: Sequence[str] = (),
     scheduler: str | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Result]:
     """One result for each recipe, with a run for each seed."""
-    if protocol not in PROTOCOLS:
-        raise unknown("protocol", protocol, PROTOCOLS)
-    train, test = (dataset.train, dataset.test) if dataset.test else dataset.train.split()
-    if classes is not None:
-        train = train.narrowed(parse_classes(classes, train.classes))
-        test = test.among(train.classes)
-    if not test.chips:
-        raise SkyshotError(f"{dataset.path} leaves no images to test on. Add more to each class.")
-    if protocol == "base-to-new":
-        require_names(train.classes, repr)
-    for recipe in recipes if transductive else ():
-        recipe.require_use_of_unlabelled()
-    study = Study(protocol, train, test, transductive)
+    for recipe in recipes:
+        study.check(recipe)
     finished = _run_all(
         study, [replace(recipe, seed=seed) for recipe in recipes for seed in seeds], scheduler
     )
     folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    # With some classes left out, the data is no longer the one that papers have figures for.
+    whole = dataset.entry if study.train.classes == dataset.published_order else None
+    about_targets = {
+        name: {
+            "catalogue": target.entry and target.entry.name,
+            "classes": [each.label for each in study.targets[name].test.classes],
+        }
+        for name, target in targets.items()
+    }
     results = []
     for number, recipe in enumerate(recipes):
-        runs: list[dict[str, Any]] = []
-        for seed, metrics in zip(seeds, finished[number * len(seeds) :], strict=False):
+        own, runs = finished[number * len(seeds) :][: len(seeds)], []
+        for seed, run in zip(seeds, own, strict=True):
             shots = study.shots(replace(recipe, seed=seed))
             drawn = [Path(os.path.relpath(chip.name, folder)).as_posix() for chip in shots.chips]
-            runs.append({"seed": seed, **metrics, "drawn": drawn})
-        keys = [key for key, value in runs[0].items() if isinstance(value, float)]
+            runs.append({"seed": seed, **run.metrics, "drawn": drawn})
+        values = {key: [run.metrics[key] for run in own] for key in own[0].metrics}
+        settings = recipe.full_settings().model_dump()
         results.append(
             {
                 "format_version": RESULTS_VERSION,
-                "protocol": protocol,
-                "data": dataset.path.resolve().name,
+                "protocol": study.protocol,
+                "data": dataset.name,
+                "catalogue": whole and whole.name,
+                "classes": [each.label for each in study.test.classes],
+                "targets": about_targets,
                 "method": recipe.method,
                 "backbone": recipe.backbone,
                 "shots": recipe.shots,
-                "transductive": transductive,
-                "settings": recipe.full_settings().model_dump(),
+                "transductive": study.transductive,
+                "settings": settings,
+                "swept": [key for key in swept if key in settings],
                 "runs": runs,
                 # As in published tables, a harmonic mean is taken from the mean base and the mean new.
-                "mean": with_harmonic_means({key: fmean(run[key] for run in runs) for key in keys}),
-                "std": {key: pstdev(run[key] for run in runs) for key in keys},
+                "mean": with_harmonic_means({key: fmean(each) for key, each in values.items()}),
+                "std": {key: pstdev(each) for key, each in values.items()},
                 "versions": {
                     "skyshot": VERSION,
                     **{name: version(name) for name in ("torch", "open_clip_torch")},
                 },
+                "hardware": sorted({run.hardware for run in own}),
             }
         )
     return results
 
 
-def _run_all(study: Study, recipes: Sequence[Recipe], scheduler: str | None) -> list[Metrics]:
+def _run_all(study: Study, recipes: Sequence[Recipe], scheduler: str | None) -> list[Run]:
     cache, keys = Cache(), [f"run/{study.key(recipe)}" for recipe in recipes]
-    finished = {at: json.loads(value) for at, value in cache.get(keys)}
+    finished = {at: Run(*json.loads(value)) for at, value in cache.get(keys)}
     todo = {at: recipe for at, recipe in enumerate(recipes) if at not in finished}
-    results = (
+    runs = (
         on_cluster(scheduler, Study.run, study, todo.values()) if scheduler else map(study.run, todo.values())
     )
-    for metrics, (at, recipe) in zip(results, todo.items(), strict=True):
-        cache.put({keys[at]: json.dumps(metrics).encode()})
-        finished[at] = metrics
-        figures = ", ".join(f"{name} {value:.2f}" for name, value in metrics.items())
+    for run, (at, recipe) in zip(runs, todo.items(), strict=True):
+        cache.put({keys[at]: json.dumps(run).encode()})
+        finished[at] = run
+        figures = ", ".join(f"{name} {value:.2f}" for name, value in run.metrics.items())
         log.info(f"Run {len(finished)} of {len(keys)}, {recipe.method}, seed {recipe.seed}: {figures}")
     return [finished[at] for at in range(len(keys))]

@@ -1,61 +1,97 @@
-"""Each protocol fits one model and measures it, in percent."""
+"""Each protocol fits on the shots and measures the model, in percent."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
+import numpy as np
+
+from skyshot.datasets.classes import base_half
 from skyshot.datasets.labelled import Labelled
-from skyshot.model.evaluation import evaluate
+from skyshot.imagery.chips import Chip
+from skyshot.methods import method_named
+from skyshot.model.evaluation import Evaluation, evaluate
 from skyshot.model.fitting import fit_model
-from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
-from skyshot.support.errors import SkyshotError
 
 Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
+class Part:
+    test: Labelled
+    spare: Sequence[Chip] = ()
+    """Other images of the same data set, for a method that needs unlabelled ones."""
+
+
+@dataclass(frozen=True)
 class Trial:
     shots: Labelled
-    """Drawn over all classes, before any are set aside as new."""
-    test: Labelled
+    """Those to fit on. Its classes include the ones set aside as new."""
+    source: Part
+    targets: Mapping[str, Part]
     recipe: Recipe
     transductive: bool
     """Whether a fit may see, without their labels, the very images that it is scored on."""
 
-    def fitter(self, shots: Labelled) -> Callable[[Labelled], Model]:
-        """A function that gives the model to score some test images with, choosing among their classes."""
-        if self.transductive:
-            return lambda test: fit_model(shots, self.recipe, test.chips, test.classes)
-        model = fit_model(shots, self.recipe)
-        return lambda test: replace(model, classes=test.classes)
+    def measurer(self) -> Callable[[Part], Evaluation]:
+        """A function that scores a part's images, choosing among the part's classes."""
+        shots = self.shots.among(self.shots.present())
+        fitted = cache(lambda: fit_model(shots, self.recipe))
+
+        def adapted(test: Labelled, unlabelled: Sequence[Chip]) -> Evaluation:
+            return evaluate(fit_model(shots, self.recipe, unlabelled, test.classes), test)
+
+        def measure(part: Part) -> Evaluation:
+            test = part.test
+            if self.transductive:
+                return adapted(test, test.chips)
+            if not method_named(self.recipe.method).needs_unlabelled:
+                return evaluate(replace(fitted(), classes=test.classes), test)
+            if part.spare:
+                return adapted(test, part.spare)
+            # With no images to spare, each half is scored by a fit that saw only the other.
+            halves = [list(range(start, len(test.chips), 2)) for start in (0, 1)]
+            one, other = (test.take(rows) for rows in halves)
+            first, second = adapted(one, other.chips), adapted(other, one.chips)
+            probabilities = np.concatenate([first.probabilities, second.probabilities])
+            return replace(first, data=test.take(halves[0] + halves[1]), probabilities=probabilities)
+
+        return measure
 
 
 def few_shot(trial: Trial) -> Metrics:
-    result = evaluate(trial.fitter(trial.shots)(trial.test), trial.test)
+    result = trial.measurer()(trial.source)
     return {"accuracy": result.accuracy(), "calibration_error": result.calibration_error()}
 
 
 def base_to_new(trial: Trial) -> Metrics:
-    """Fit on the first half of the classes. Score each half among its own names, then among all."""
-    classes = trial.shots.classes
-    if len(classes) < 4:
-        raise SkyshotError(
-            f"base-to-new needs two classes in each half, and the data has {len(classes)} in all."
-        )
-    middle = math.ceil(len(classes) / 2)
-    halves = {"base": classes[:middle], "new": classes[middle:]}
-    model_for = trial.fitter(trial.shots.among(halves["base"]))
-    joint, metrics = model_for(trial.test), {}
-    for name, half in halves.items():
-        test = trial.test.among(half)
-        metrics[name] = evaluate(model_for(test), test).accuracy()
-        metrics[f"joint_{name}"] = evaluate(joint, test).accuracy()
+    """Score each half of the classes among its own names, and among all."""
+    test, base, measure = trial.source.test, base_half(trial.shots.classes), trial.measurer()
+    joint, metrics = measure(trial.source), {}
+    once = method_named(trial.recipe.method).scores_each_class_alone and not trial.transductive
+    for name, classes in {"base": base, "new": test.classes[len(base) :]}.items():
+        columns = [test.classes.index(each) for each in classes]
+        rows = np.isin(joint.data.targets, columns)
+        if once:
+            chosen = np.take(columns, joint.probabilities[:, columns].argmax(axis=1))
+            metrics[name] = float(100 * (chosen == joint.data.targets)[rows].mean())
+        else:
+            metrics[name] = measure(Part(test.among(classes))).accuracy()
+        metrics[f"joint_{name}"] = float(100 * joint.correct()[rows].mean())
     return with_harmonic_means(metrics)
 
 
+def transfer(trial: Trial) -> Metrics:
+    """Score the source and each target. The two protocols differ only in the classes that these keep."""
+    measure = trial.measurer()
+    return {
+        name: measure(part).accuracy() for name, part in {"source": trial.source, **trial.targets}.items()
+    }
+
+
 def with_harmonic_means(metrics: Metrics) -> Metrics:
-    if "base" not in metrics:
+    if "joint_base" not in metrics:
         return metrics
     complete: Metrics = {}
     for prefix in ("", "joint_"):
@@ -65,4 +101,9 @@ def with_harmonic_means(metrics: Metrics) -> Metrics:
     return complete
 
 
-PROTOCOLS: dict[str, Callable[[Trial], Metrics]] = {"base-to-new": base_to_new, "few-shot": few_shot}
+PROTOCOLS: dict[str, Callable[[Trial], Metrics]] = {
+    "base-to-new": base_to_new,
+    "few-shot": few_shot,
+    "cross-dataset": transfer,
+    "domain": transfer,
+}

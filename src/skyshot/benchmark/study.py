@@ -1,24 +1,55 @@
-"""One protocol on one data set, ready to run any recipe here or on a worker."""
+"""One protocol on its data, ready to run any recipe here or on a worker."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from skyshot.benchmark.protocols import PROTOCOLS, Metrics, Trial
+from skyshot.benchmark.protocols import PROTOCOLS, Metrics, Part, Trial
+from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.labelled import Labelled
+from skyshot.encoders.device import hardware
 from skyshot.imagery.chips import fix_rendering, require_readable
+from skyshot.methods import method_named
 from skyshot.model.recipe import Recipe
+from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.version import work_key
+
+
+class Run(NamedTuple):
+    metrics: Metrics
+    hardware: str
 
 
 @dataclass(frozen=True)
 class Study:
     protocol: str
     train: Labelled
+    fitted: list[ClassInfo]
+    """The classes whose shots the fit sees."""
     test: Labelled
+    targets: Mapping[str, Part]
     transductive: bool
     _draws: dict[tuple[int, int], Labelled] = field(default_factory=dict)
 
+    def check(self, recipe: Recipe) -> None:
+        """Refuse a recipe that the protocol cannot run, before any of the grid does."""
+        if self.transductive:
+            recipe.require_use_of_unlabelled()
+        scored = (
+            each
+            for test in (self.test, *(part.test for part in self.targets.values()))
+            for each in test.classes
+        )
+        if recipe.full_settings().closed_set and (
+            new := [each.label for each in scored if each not in self.fitted]
+        ):
+            raise UsageError(
+                f"{recipe.method} cannot score new classes, and here {self.protocol} has {some(new)}. "
+                "Run it under few-shot or domain."
+            )
+
     def shots(self, recipe: Recipe) -> Labelled:
-        """Every method gets the same images from the same seed."""
+        """Every method gets the same images from the same seed. They are drawn over all classes."""
         if recipe.shots is None:
             return self.train
         if (draw := (recipe.shots, recipe.seed)) not in self._draws:
@@ -26,17 +57,44 @@ class Study:
         return self._draws[draw]
 
     def trial(self, recipe: Recipe) -> Trial:
+        drawn = self.shots(recipe).among(self.fitted).among(self.train.classes)
         rendering = fix_rendering(self.shots(recipe).chips, recipe.rendering)
-        shots, test = self.shots(recipe).shown(rendering), self.test.shown(rendering)
-        require_readable(shots.chips + test.chips)
-        return Trial(shots, test, replace(recipe, shots=None, rendering=rendering), self.transductive)
+        shots = drawn.shown(rendering)
+        require_readable(shots.chips)
+        fitted_on = {chip.digest for chip in shots.chips}
+        uses_spare = method_named(recipe.method).needs_unlabelled and not self.transductive
+
+        def unseen(part: Part) -> Part:
+            """Copies of the shots leave the test for every method alike, even one that learns nothing."""
+            test, spare = (
+                part.test.shown(rendering),
+                [chip.shown(rendering) for chip in part.spare if uses_spare],
+            )
+            require_readable(test.chips + spare)
+            test = test.take([row for row, chip in enumerate(test.chips) if chip.digest not in fitted_on])
+            if not test.chips:
+                raise SkyshotError(
+                    "All the test images of a data set are copies of the shots. Give other ones."
+                )
+            taken = fitted_on | {chip.digest for chip in test.chips}
+            return Part(test, [chip for chip in spare if chip.digest not in taken])
+
+        source = unseen(Part(self.test, self.train.among(self.fitted).chips))
+        targets = {name: unseen(part) for name, part in self.targets.items()}
+        return Trial(
+            shots, source, targets, replace(recipe, shots=None, rendering=rendering), self.transductive
+        )
 
     def key(self, recipe: Recipe) -> str:
         """Equal for runs that would give the same figures."""
         trial = self.trial(recipe)
         method = recipe.build(trial.shots.present())
         chosen = self.protocol, self.transductive, recipe.method, method.settings, recipe.seed
-        return work_key(chosen, method.encoder_keys, trial.shots.content(), trial.test.content())
+        parts = [
+            (name, part.test.content(), [chip.digest for chip in part.spare])
+            for name, part in [("", trial.source), *trial.targets.items()]
+        ]
+        return work_key(chosen, method.encoder_keys, trial.shots.content(), parts)
 
-    def run(self, recipe: Recipe) -> Metrics:
-        return PROTOCOLS[self.protocol](self.trial(recipe))
+    def run(self, recipe: Recipe) -> Run:
+        return Run(PROTOCOLS[self.protocol](self.trial(recipe)), hardware())

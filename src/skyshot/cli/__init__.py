@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import typer
 
-from skyshot.cli import classify, housekeeping, maps, research
+from skyshot.cli import classify, housekeeping, maps, pictures, research
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import console, log
 
@@ -29,7 +29,12 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": classify.predict,
     "evaluate": classify.evaluate,
     "map": maps.map_scenes,
+    "explain": pictures.explain,
     "benchmark": research.benchmark,
+    "tables": research.tables,
+    "flops": research.flops,
+    "lowpass": pictures.lowpass,
+    "datasets": housekeeping.datasets,
     "methods": housekeeping.methods,
     "cache": housekeeping.cache,
 }

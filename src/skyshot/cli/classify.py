@@ -152,11 +152,15 @@ def evaluate(
     model_file: options.ModelFile = None,
     classes: options.Classes = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="OUT.html", help="Write a page of figures and charts.")
+    ] = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
     any_resolution: options.AnyResolution = False,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
     from skyshot.datasets.classes import parse_classes, renamed
@@ -166,6 +170,10 @@ def evaluate(
 
     dataset = open_dataset(data)
     test = dataset.test or dataset.train
+    if report:
+        check_output(
+            report, overwrite, [*dataset.files, model_file, classes, *options.weight_files(backbone)]
+        )
     if model_file is None:
         names = test.classes if classes is None else parse_classes(classes, test.classes)
         model = options.open_model(None, names, None, backbone, settings)
@@ -185,3 +193,8 @@ def evaluate(
         print(json.dumps(result.summary(), indent=2))
     else:
         rich.print(evaluation_table(result.summary()))
+    if report:
+        from skyshot.report.page import write_report
+
+        write_report(model, result, dataset.name, report)
+        log.info(f"Wrote {report}.")

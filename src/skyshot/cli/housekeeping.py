@@ -6,6 +6,7 @@ from typing import Annotated
 import rich
 from typer import Argument, Exit, Option
 
+from skyshot.support.errors import UsageError, unknown
 from skyshot.support.files import unfinished_folder
 from skyshot.support.version import VERSION
 
@@ -29,6 +30,28 @@ def methods(method: Annotated[str | None, Argument(help="List this method's sett
     from skyshot.report.tables import methods_table, settings_table
 
     rich.print(settings_table(method) if method else methods_table())
+
+
+def datasets(
+    name: Annotated[str | None, Argument(help="Describe this data set and list its classes.")] = None,
+    download: Annotated[bool, Option("--download", help="Fetch it now.")] = False,
+) -> None:
+    """List the public data sets that can be given by name, or describe one."""
+    from skyshot.datasets.catalogue import catalogue, entry_named
+    from skyshot.report.datasets import catalogue_table, entry_lines, entry_table
+
+    if name is None:
+        if download:
+            raise UsageError("Name the data set to download.")
+        rich.print(catalogue_table())
+        return
+    if (entry := entry_named(name)) is None:
+        raise unknown("data set", name, catalogue())
+    if download:
+        entry.fetch()
+    print("\n".join(entry_lines(entry)))
+    if entry.classes:
+        rich.print(entry_table(entry))
 
 
 def cache(

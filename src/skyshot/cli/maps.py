@@ -40,7 +40,7 @@ def map_scenes(
     """Classify whole scenes into a georeferenced map."""
     from skyshot.mapping.maps import MapOptions, make_map
     from skyshot.mapping.outputs import output_files
-    from skyshot.report.tables import table
+    from skyshot.report.terminal import table
 
     files = output_files(output)
     for file in reversed(files.values()):

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 Data = Annotated[
     Path,
     Argument(
-        help="Class folders, a folder with train/ and test/, a CSV of path,label, or a CoOp split file."
+        help="Class folders, a folder with train/ and test/, a CSV of path,label, a CoOp split file, "
+        "or a name that `skyshot datasets` lists."
     ),
 ]
 ModelFile = Annotated[
@@ -51,14 +52,22 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the wor
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 
-def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+def parse_settings(pairs: list[str] | None, option: str = "--set") -> dict[str, str]:
     settings = {}
     for pair in pairs or []:
         key, equals, value = pair.partition("=")
         if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, not {pair!r}.")
+            raise UsageError(f"{option} takes KEY=VALUE, not {pair!r}.")
         settings[key.strip().replace("-", "_")] = value
     return settings
+
+
+def parse_sweeps(pairs: list[str] | None) -> dict[str, list[str]]:
+    sweeps: dict[str, list[str]] = {}
+    for pair in pairs or []:
+        [(key, values)] = parse_settings([pair], "--sweep").items()
+        sweeps.setdefault(key, []).extend(value.strip() for value in values.split(","))
+    return sweeps
 
 
 def parse_numbers(text: str, option: str) -> list[int]:

@@ -52,7 +52,7 @@ def classes_of(labels: Iterable[str]) -> list[ClassInfo]:
     distinct = list(dict.fromkeys(labels))
     _check_count(len(distinct))
     classes = [from_label(label) for label in distinct]
-    for known in _known_lists().values():
+    for known in known_lists().values():
         by_name = {fold(readable_name(each.label)): each for each in known}
         if len(known) == len(classes) == len(by_name) and {fold(c.name) for c in classes} == set(by_name):
             return [replace(by_name[fold(each.name)], label=each.label) for each in classes]
@@ -65,7 +65,7 @@ def parse_classes(spec: ClassSpec, known: Sequence[ClassInfo] = ()) -> list[Clas
         text = os.fspath(spec)
         if os.path.isfile(text):  # noqa: PTH113 - unlike Path.is_file, it allows text too long for a path
             return _completed(_read_class_file(Path(text)), known)
-        if built_in := _known_lists().get(text.lower().replace("-", "")):
+        if built_in := known_lists().get(text.lower().replace("-", "")):
             return list(built_in)
         looks_like_file = re.search(
             r"\.(csv|tsv|txt|json|xlsx?|ya?ml)$|^[^,]*[/\\][^,]*$", text, re.IGNORECASE
@@ -91,6 +91,11 @@ def match_classes(classes: Sequence[ClassInfo], among: Sequence[ClassInfo]) -> l
         names.pop(fold(each.name or each.label), None) if match is None else match
         for each, match in zip(classes, matches, strict=True)
     ]
+
+
+def base_half(classes: Sequence[ClassInfo]) -> list[ClassInfo]:
+    """The classes that the base-to-new protocol fits on."""
+    return list(classes[: (len(classes) + 1) // 2])
 
 
 def renamed(classes: Sequence[ClassInfo], among: Sequence[ClassInfo]) -> str | None:
@@ -165,7 +170,7 @@ def _read_class_file(path: Path) -> list[ClassInfo]:
 
 
 @cache
-def _known_lists() -> dict[str, list[ClassInfo]]:
+def known_lists() -> dict[str, list[ClassInfo]]:
     return {path.stem: _read_class_file(path) for path in sorted(KNOWN_FOLDER.glob("*.csv"))}
 
 

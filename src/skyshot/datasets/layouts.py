@@ -1,20 +1,24 @@
-"""Opens labelled images in any of their layouts: class folders, a table, or a CoOp split file."""
+"""Opens labelled images: class folders, a table, a CoOp split file or a public set."""
 
 import json
 import os
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from skyshot.datasets.catalogue import Entry, entry_named, recognise
 from skyshot.datasets.classes import (
     ClassInfo,
     classes_of,
     clean_label,
+    from_label,
     label_order,
     match_classes,
     parse_classes,
 )
 from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.names import fold
 from skyshot.datasets.tables import read_table, read_text
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.search import images_under, is_clutter, is_image
@@ -37,18 +41,30 @@ class Dataset:
     """None where the data comes unsplit."""
     files: list[Path]
     """Everything that the data consists of, which no output may replace."""
+    name: str
+    entry: Entry | None
+    """The public data set that has these classes."""
+    published_order: list[ClassInfo]
+    """The classes as the data's own files order them, or else as the papers do."""
 
 
 def open_dataset(source: str | os.PathLike[str]) -> Dataset:
     path = Path(source)
-    if not path.exists():
-        raise SkyshotError(f"{path} does not exist. Give a folder of class folders, a CSV or a split file.")
+    entry = None if path.exists() else entry_named(os.fspath(source))
+    if entry:
+        path = _inner_folder(entry)
+    elif not path.exists():
+        raise SkyshotError(
+            f"{path} does not exist. Give a folder of class folders, a CSV, a split file, "
+            "or a name that `skyshot datasets` lists."
+        )
     folder = path if path.is_dir() else path.parent
     beside = {each.name.lower(): each for each in folder.iterdir()}
     listing = beside.get("split.json") if path.is_dir() else path
     order: list[str] = []
     if listing is None:
-        train, test = _read_folders(path, beside)
+        named_files = _named_by_class(entry, beside.values()) if entry else []
+        train, test = (named_files, []) if named_files else _read_folders(path, beside)
     elif listing.suffix.lower() == ".json":
         train, test, order = _read_split(listing)
     elif is_image(listing.name):
@@ -59,15 +75,59 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
         train, test = _read_label_table(listing), []
     labels = order or sorted({label for _, label in train + test}, key=label_order)
     classes = classes_of(labels)
-    class_file = beside.get("classes.csv")
-    if class_file and class_file != listing:
+    if class_file := (None if beside.get("classes.csv") == listing else beside.get("classes.csv")):
         classes = _described(classes, class_file)
+    elif entry and entry.classes:
+        classes = _catalogued(classes, entry)
+    name = entry.name if entry else folder.resolve().name
+    known = entry or recognise(classes, name)
+    ordered = classes
+    if known and known.classes and not (order or class_file):
+        places = {fold(each.name): place for place, each in enumerate(known.classes)}
+        ordered = sorted(classes, key=lambda each: places[fold(each.name)])
 
     def labelled(items: Items) -> Labelled:
-        return Labelled.of((Chip(file) for file, _ in items), (label for _, label in items), classes)
+        chips = (Chip(file) for file, _ in items)
+        return Labelled.of(chips, (label for _, label in items), ordered if entry else classes)
 
     files = [file for file in (listing, class_file) if file] + [file for file, _ in train + test]
-    return Dataset(path, labelled(train), labelled(test) if test else None, files)
+    return Dataset(path, labelled(train), labelled(test) if test else None, files, name, known, ordered)
+
+
+def _inner_folder(entry: Entry) -> Path:
+    """Where the classes are, below whatever folders the archive wraps them in."""
+    folders = [entry.fetch().resolve()]
+    for folder in folders:
+        children, inner = sorted(folder.iterdir()), _class_folders(folder)
+        names = [from_label(clean_label(each.name)) for each in inner]
+        known = [match for match in match_classes(names, entry.classes or names) if match is not None]
+        listed = {"split.json", "train"} & {each.name.lower() for each in children}
+        if listed or len(known) > 2 or _named_by_class(entry, children):
+            return folder
+        folders += [each for each in inner if not each.is_symlink() or folder == folders[0]]
+    raise SkyshotError(f"{entry.folder} holds no classes of {entry.title}. Unpack its archives there.")
+
+
+def _named_by_class(entry: Entry, files: Iterable[Path]) -> Items:
+    """Images in one folder, named as RSICD's are: `airport_1.jpg`."""
+    labels = {each.label for each in entry.classes}
+    items = ((file, file.stem.rpartition("_")[0]) for file in sorted(files) if is_image(file.name))
+    return [(file, label) for file, label in items if label in labels]
+
+
+def _catalogued(classes: list[ClassInfo], entry: Entry) -> list[ClassInfo]:
+    """The catalogue's names and hierarchy, under the labels that this copy has."""
+    matches = match_classes(classes, entry.classes)
+    lacking = [each.label for at, each in enumerate(entry.classes) if at not in matches]
+    if odd := lacking + [each.label for each, match in zip(classes, matches, strict=True) if match is None]:
+        raise SkyshotError(
+            f"The classes in {entry.folder} differ from those of {entry.title}: {some(odd)}. "
+            "Complete the copy, or give it by its path."
+        )
+    return [
+        replace(entry.classes[match or 0], label=each.label)
+        for each, match in zip(classes, matches, strict=True)
+    ]
 
 
 def _described(classes: list[ClassInfo], class_file: Path) -> list[ClassInfo]:

@@ -2,8 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,11 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
+class Line(NamedTuple):
+    place: str
+    cells: list[str]
+
+
 def read_table(
     path: Path,
     required: Columns,
@@ -34,19 +39,36 @@ def read_table(
     """
     text = read_text(path)
     columns = {**required, **(optional or {})}
-    try:
-        for delimiter in DELIMITERS:
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-            lines = ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
-            for number, row in islice(lines, MAX_TITLE_ROWS):
-                if is_data and is_data(row[0].strip()) and len(row) == len(required):
-                    return _rows(path, [(number, row), *lines], list(required), columns, required)
-                headings = [as_heading(cell) for cell in row]
-                if all({name, *others} & set(headings) for name, others in required.items()):
-                    return _rows(path, list(lines), headings, columns, required)
-    except csv.Error as error:
-        raise SkyshotError(f"{path} is not a CSV table ({error}). Check its quotation marks.") from error
+    for lines in _readings(path, text):
+        for number, row in islice(lines, MAX_TITLE_ROWS):
+            if is_data and is_data(row[0].strip()) and len(row) == len(required):
+                return _rows(path, [(number, row), *lines], list(required), columns, required)
+            headings = [as_heading(cell) for cell in row]
+            if all({name, *others} & set(headings) for name, others in required.items()):
+                return _rows(path, list(lines), headings, columns, required)
     raise SkyshotError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
+
+
+def read_lines(path: Path) -> list[Line]:
+    """The lines of a table whose headings are not known, from the first that has several cells."""
+    for lines in _readings(path, read_text(path)):
+        found = list(dropwhile(lambda line: sum(map(bool, line[1])) < 2, lines))
+        if found and len(found[0][1]) == max(len(row) for _, row in found):
+            return [Line(f"{path}, line {number}", [cell.strip() for cell in row]) for number, row in found]
+    raise SkyshotError(f"{path} is not a CSV table of two columns or more. Check its separators.")
+
+
+def _readings(path: Path, text: str) -> Iterator[Iterator[tuple[int, list[str]]]]:
+    """The numbered lines that hold something, under each delimiter in turn."""
+
+    def lines(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
+        except csv.Error as error:
+            raise SkyshotError(f"{path} is not a CSV table ({error}). Check its quotation marks.") from error
+
+    return map(lines, DELIMITERS)
 
 
 def read_text(path: Path) -> str:

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from skyshot.encoders.image import Activations, ImageEncoder, Tower
 from skyshot.encoders.weights import Weights, find_weights, fingerprint_of
-from skyshot.support.errors import SkyshotError, first_line
+from skyshot.support.errors import SkyshotError, UsageError, first_line
 
 
 class Backbone(ImageEncoder):
@@ -99,6 +99,20 @@ class Backbone(ImageEncoder):
                 "Choose another backbone, or a method that learns no prompt."
             )
         return getattr(self.clip, "text", self.clip)
+
+    def vision_transformer(self) -> Any:
+        """The image tower, for a method that changes it from inside."""
+        visual = self.clip.visual
+        if not (
+            hasattr(visual, "class_embedding")
+            and (visual.pool_type, visual.attn_pool) == ("tok", None)
+            and type(visual.transformer.resblocks[-1]).__name__ == "ResidualAttentionBlock"
+        ):
+            raise UsageError(
+                f"This method adapts a vision transformer of CLIP's kind, and {self.name} is not one. "
+                "Choose a backbone such as ViT-B/16, or another method."
+            )
+        return visual
 
 
 class _QuickGELU(nn.Module):

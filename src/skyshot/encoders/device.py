@@ -1,6 +1,7 @@
-"""Where networks run, and in what precision."""
+"""Where networks run, and how work is shared between cores."""
 
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,13 +28,13 @@ def best_device() -> torch.device:
     return torch.device(chosen)
 
 
-def precision(device: torch.device) -> str:
-    return "mixed" if device.type == "cuda" else "float32"
-
-
-def autocast(device: torch.device) -> torch.autocast:
-    """Mixed precision on CUDA; elsewhere this changes nothing."""
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=precision(device) == "mixed")
+def hardware() -> str:
+    """This machine, in words."""
+    device = best_device()
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpu = f"{os.cpu_count()} {platform.machine()} cores ({torch.backends.cpu.get_cpu_capability()})"
+    return cpu if device.type == "cpu" else f"{cpu} with MPS"
 
 
 def batch_size(device: torch.device) -> int:

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skyshot.encoders.arithmetic import arithmetic, precision
 from skyshot.encoders.cache import Cache
-from skyshot.encoders.device import autocast, batch_size, best_device, precision, side_by_side
+from skyshot.encoders.device import batch_size, best_device, side_by_side
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
 from skyshot.support.errors import SkyshotError
@@ -96,6 +97,15 @@ class ImageEncoder(ABC):
     def pieces(self) -> list[Piece]:
         return self._shapes[1]
 
+    @property
+    def block_widths(self) -> list[int]:
+        return [piece.width for piece in self.pieces if piece.statistic == "mean"]
+
+    def by_block(self, layers: Tensor, statistic: str) -> list[Tensor]:
+        """One statistic of every block, out of the `layers` feature."""
+        parts = zip(self.pieces, layers.split([piece.width for piece in self.pieces], dim=1), strict=True)
+        return [part for piece, part in parts if piece.statistic == statistic]
+
     def cache_key(self, kind: str, content: str) -> str:
         return f"{FEATURE_VERSION}/{self.fingerprint}/{precision(self.device)}/{kind}/{content}"
 
@@ -116,12 +126,12 @@ class ImageEncoder(ABC):
         for position in np.flatnonzero(found < len(names)).tolist():
             missing.setdefault(keys[position], []).append(position)
         if missing:
-            size, step, todo = self.tower.size, batch_size(self.device), list(missing)
+            _ = self.tower  # Loaded once, before the threads start.
+            step, todo = batch_size(self.device), list(missing)
             batches = [todo[start : start + step] for start in range(0, len(todo), step)]
 
             def encode(batch: list[str]) -> dict[Feature, np.ndarray]:
-                chosen = (pictures[missing[key][0]] for key in batch)
-                return self.encode(np.stack([view.render(chip, size) for chip, view in chosen]))
+                return self.encode(self.render([pictures[missing[key][0]] for key in batch]))
 
             with progress("Encoding images", len(todo)) as advance:
                 for encoded, batch in zip(side_by_side(encode, batches, self.device), batches, strict=True):
@@ -140,6 +150,9 @@ class ImageEncoder(ABC):
                     advance(len(batch))
         return {name: torch.from_numpy(values) for name, values in rows.items()}
 
+    def render(self, pictures: Sequence[Picture]) -> np.ndarray:
+        return np.stack([view.render(chip, self.tower.size) for chip, view in pictures])
+
     def encode(self, pixels: np.ndarray) -> dict[Feature, np.ndarray]:
         """Both features of uint8 pictures, batch × size × size × 3, with no cache."""
         embedding, pieces = self._run(pixels)
@@ -153,7 +166,7 @@ class ImageEncoder(ABC):
 
     @torch.no_grad()
     def _run(self, pixels: np.ndarray) -> tuple[Tensor, dict[tuple[int, str], Tensor]]:
-        with autocast(self.device):
+        with arithmetic(self.device):
             embedding, patches, leading_tokens = self.activations(self.normalise(pixels))
         pieces = {}
         for block, tokens in enumerate(patches, start=1):

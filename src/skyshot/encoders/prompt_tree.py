@@ -7,13 +7,15 @@ sequence: each node has its own position, and attends to its ancestors alone.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from skyshot.encoders.arithmetic import arithmetic
 from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.device import autocast
+from skyshot.encoders.blocks import Update, run_block
 from skyshot.support.errors import SkyshotError
 
 # Attention is quadratic in a group's nodes, so a large tree is cut into groups of about this many.
@@ -57,40 +59,38 @@ class PromptTree:
         self.order = torch.tensor([rank[sequence] for sequence in sequences], device=self.device)
         self.nodes = sum(len(group.tokens) for group in self.groups)
 
-    def __call__(self, learned: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, learned: Tensor | None = None, deep: Sequence[Tensor] = (), updates: Sequence[Update] = ()
+    ) -> Tensor:
         """Text features, batch × prompts × width, from the slots' vectors, batch × slots × token width.
 
-        With nothing learned, the batch is one.
+        With nothing learned, the batch is one. Each of `deep`, slots × token width, overwrites the slots
+        before one more block, from the second on. `updates` has one entry a block.
         """
         if learned is None:
             learned = self.tower.positional_embedding.new_zeros(
                 1, 1, self.tower.positional_embedding.shape[1]
             )
-        features = []
-        for group in self.groups:
-            if learned.requires_grad and len(learned) * self.nodes > STORED_TOKENS:
-                features.append(checkpoint(self._encode, group, learned, use_reentrant=False))
-            else:
-                features.append(self._encode(group, learned))
+        recompute = torch.is_grad_enabled() and learned.shape[0] * self.nodes > STORED_TOKENS
+        encode = partial(checkpoint, self._encode, use_reentrant=False) if recompute else self._encode
+        features = [encode(group, learned, deep, updates) for group in self.groups]
         return torch.cat(features, dim=1)[:, self.order]
 
-    def _encode(self, group: _Group, learned: Tensor) -> Tensor:
-        tower = self.tower
+    def _encode(
+        self, group: _Group, learned: Tensor, deep: Sequence[Tensor], updates: Sequence[Update]
+    ) -> Tensor:
+        tower, blocks = self.tower, self.tower.transformer.resblocks
+        is_slot, slots = (group.tokens < 0)[:, None], (-1 - group.tokens).clamp(min=0)
         words = tower.token_embedding(group.tokens.clamp(min=0))
-        slots = learned[:, (-1 - group.tokens).clamp(min=0)]
-        x = (
-            torch.where((group.tokens < 0)[:, None], slots, words)
-            + tower.positional_embedding[group.positions]
-        )
-        *blocks, last = tower.transformer.resblocks
-        with autocast(self.device):
-            for block in blocks:
-                x = block(x, attn_mask=group.sees)
-            # Only the end tokens are read, so only they pass through the last block.
-            normed = last.ln_1(x)
-            attended = last.attention(normed[:, group.ends], normed, normed, group.sees[group.ends])
-            x = x[:, group.ends] + last.ls_1(attended)
-            x = tower.ln_final(x + last.ls_2(last.mlp(last.ln_2(x))))
+        x = torch.where(is_slot, learned[:, slots], words) + tower.positional_embedding[group.positions]
+        with arithmetic(self.device):
+            for index, block in enumerate(blocks):
+                if 0 < index <= len(deep):
+                    x = torch.where(is_slot, deep[index - 1][slots], x)
+                # Only the end tokens are read, so only they pass through the last block.
+                only = group.ends if block is blocks[-1] else None
+                x = run_block(block, x, group.sees, only, updates[index] if updates else None)
+            x = tower.ln_final(x)
             projection = tower.text_projection
             if projection is not None:
                 x = projection(x) if callable(projection) else x @ projection

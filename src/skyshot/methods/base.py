@@ -4,16 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor, nn
 
-from skyshot.datasets.classes import ClassInfo
+from skyshot.datasets.classes import ClassInfo, match_classes
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.image import ImageEncoder, Picture
+from skyshot.encoders.image import Feature, ImageEncoder, Picture
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
-from skyshot.support.errors import UsageError, unknown
+from skyshot.support.errors import UsageError, some, unknown
 
 Features = dict[str, Tensor]
 Scorer = Callable[[Features], Tensor]
@@ -32,6 +33,11 @@ class Settings(BaseModel):
     preprocessing: Literal["whole", "published"] = Field(
         "whole", description="published: a centre crop, and in training fresh random crops every epoch"
     )
+
+    @property
+    def closed_set(self) -> bool:
+        """Whether the method scores only the classes that it was fitted on."""
+        return False
 
     @classmethod
     def field(cls, name: str, default: Any) -> Any:
@@ -69,6 +75,10 @@ class Method(nn.Module, ABC):
     settings_class: ClassVar[type[Settings]] = Settings
     learns: ClassVar[bool] = True
     uses_unlabelled: ClassVar[bool] = False
+    needs_unlabelled: ClassVar[bool] = False
+    scores_each_class_alone: ClassVar[bool] = True
+    """Whether a class's logit is the same whatever other classes it competes with."""
+    reads: ClassVar[tuple[Feature, ...]] = ("embedding",)
 
     def __init__(self, backbone: Backbone, settings: Any, seen: Sequence[ClassInfo]) -> None:
         super().__init__()
@@ -97,13 +107,29 @@ class Method(nn.Module, ABC):
         return [encoder.cache_key("", "") for encoder in self.encoders]
 
     def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
-        features = {"embedding": self.backbone.features(pictures, cached=cached)["embedding"]}
-        if self.second:
-            features["second"] = self.second.features(pictures, cached=cached)["embedding"]
-        return features
+        return self.assemble([encoder.features(pictures, self.reads, cached) for encoder in self.encoders])
+
+    def assemble(self, found: Sequence[Mapping[Feature, Tensor]]) -> Features:
+        """What the scorer takes, from what the method `reads` of each encoder."""
+        features: Features = {name: found[0][name] for name in self.reads}
+        return {**features, "second": found[1]["embedding"]} if self.second else features
+
+    def representation(self, features: Features) -> Tensor:
+        """The vectors in which the method sees the images, for pictures of its feature space."""
+        return F.normalize(features["embedding"], dim=-1)
+
+    def columns(self, classes: Sequence[ClassInfo]) -> list[int]:
+        """Where each class stands among the seen ones, for a method that can score no others."""
+        matches = match_classes(classes, self.seen)
+        if new := [each.label for each, match in zip(classes, matches, strict=True) if match is None]:
+            raise UsageError(
+                f"This method cannot score new classes, and was not fitted on {some(new)}. "
+                "Give images of them, or choose a method that reads names, such as layer-probe."
+            )
+        return [match for match in matches if match is not None]
 
     @abstractmethod
-    def fit(self, data: Labelled, seed: int) -> None:
+    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
         """Learn from chips whose classes are `seen`."""
 
     @abstractmethod

@@ -8,19 +8,20 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from skyshot.datasets.classes import ClassInfo, require_names
+from skyshot.datasets.classes import ClassInfo
 from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
+from skyshot.encoders.prompt_tree import PromptTree
 from skyshot.encoders.text import template_features
-from skyshot.methods.base import Features, Scorer
+from skyshot.methods.base import Features
 from skyshot.methods.prompting import (
+    ConditionedPrompt,
+    ContextSettings,
     bottleneck,
-    in_batches,
     initial_context,
     own_text_logits,
     phrase_vectors,
 )
-from skyshot.methods.training import Loss, TrainedMethod, TrainingSettings
+from skyshot.methods.training import Loss
 from skyshot.support.errors import UsageError
 
 PAPER_WIDTH = 512
@@ -32,11 +33,9 @@ ALIGNMENT_TEMPLATES = (
 )
 
 
-class FrogDogNetSettings(TrainingSettings):
+class FrogDogNetSettings(ContextSettings):
     at_prediction = ("test_context",)
 
-    context_tokens: int = Field(4, ge=1, le=70, description="M, the number of learned context vectors")
-    context: str = Field("a photo of a", description="the phrase that the context starts from")
     test_context: str = Field("", description="another phrase to stand for it at prediction (figure 6)")
     projection: bool = Field(True, description="use the projection network")
     attention: bool = Field(True, description="use the self-attention block")
@@ -52,7 +51,7 @@ class FrogDogNetSettings(TrainingSettings):
     alignment: float = Field(0.5, ge=0, description="Λ, the weight of the prompt alignment loss")
 
 
-class FrogDogNet(TrainedMethod):
+class FrogDogNet(ConditionedPrompt):
     """A prompt conditioned on the Fourier-filtered image embedding, held near remote-sensing prompts."""
 
     settings_class = FrogDogNetSettings
@@ -90,21 +89,25 @@ class FrogDogNet(TrainedMethod):
             attended = self.attention(tokens, tokens, tokens, need_weights=False)[0].flatten(1)
         return f + settings.mix * gate * attended
 
-    def contexts(self, embedding: Tensor) -> Tensor:
-        """Equations 14 and 15: each image's context, batch × M × token width."""
-        settings = self.settings
-        if not settings.meta_net:
-            return self.context[None]
-        psi = self.refine(F.normalize(embedding, dim=-1))
-        if settings.fourier:
-            psi = fourier_filter(psi, round(settings.k * psi.shape[1] / PAPER_WIDTH), settings.keep)
-        return self.context + self.meta_net(psi).unflatten(1, self.context.shape)
+    def filtered(self, embedding: Tensor) -> Tensor:
+        """ψ, the output of the Fourier filter block."""
+        settings, psi = self.settings, self.refine(F.normalize(embedding, dim=-1))
+        if not settings.fourier:
+            return psi
+        return fourier_filter(psi, round(settings.k * psi.shape[1] / PAPER_WIDTH), settings.keep)
 
-    def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:
-        """Equation 16."""
-        require_names(classes)
-        slots = [Slot(m) for m in range(self.settings.context_tokens)]
-        return PromptTree(self.backbone, [Prompt([*slots, f"{each.name}."], each.label) for each in classes])
+    def contexts(self, embedding: Tensor) -> Tensor:
+        """Equations 14 and 15: each image's context, batch × M × token width. Equation 16 adds the name."""
+        if not self.settings.meta_net:
+            return self.context[None]
+        return self.context + self.meta_net(self.filtered(embedding)).unflatten(1, self.context.shape)
+
+    def representation(self, features: Features) -> Tensor:
+        return (
+            self.filtered(features["embedding"])
+            if self.settings.meta_net
+            else super().representation(features)
+        )
 
     def loss(self) -> Loss:
         tree = self.prompts(self.seen)
@@ -117,18 +120,15 @@ class FrogDogNet(TrainedMethod):
 
         return loss
 
-    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
-        tree, settings = self.prompts(classes), self.settings
-        trained, tested = (
-            phrase_vectors(self.backbone, phrase, settings.context_tokens).to(tree.device)
-            for phrase in (settings.context, settings.test_context or settings.context)
-        )
-
-        def logits(features: Features) -> Tensor:
-            contexts = self.contexts(features["embedding"]) + (tested - trained)
-            return own_text_logits(features["embedding"], tree(contexts))
-
-        return in_batches(tree, logits)
+    def logits(self, features: Features, tree: PromptTree) -> Tensor:
+        settings, contexts = self.settings, self.contexts(features["embedding"])
+        if settings.test_context:
+            trained, tested = (
+                phrase_vectors(self.backbone, phrase, settings.context_tokens).to(tree.device)
+                for phrase in (settings.context, settings.test_context)
+            )
+            contexts = contexts + (tested - trained)
+        return own_text_logits(features["embedding"], tree(contexts))
 
 
 def fourier_filter(x: Tensor, k: int, keep: str = "lowest") -> Tensor:

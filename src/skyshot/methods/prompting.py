@@ -1,17 +1,93 @@
 """What the methods that learn a prompt have in common."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
+from skyshot.datasets.classes import ClassInfo, require_names
 from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.prompt_tree import PromptTree
+from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
+from skyshot.encoders.text import template_features
 from skyshot.methods.base import LOGIT_SCALE, Features, Scorer
+from skyshot.methods.schedules import TrainingSettings
+from skyshot.methods.training import Loss, TrainedMethod
 
 # Every image has its own pass through the text tower, so a batch is sized by its tokens.
 TOKENS_AT_ONCE = 2048
+# The CoOp protocol's hand-written prompt for satellite images.
+HAND_TEMPLATE = "a centered satellite photo of {}."
+
+
+def template_field(default: str = HAND_TEMPLATE) -> str:
+    return Field(default, pattern=r"\{\}", description="the fixed prompt, with {} for the name")
+
+
+class ContextSettings(TrainingSettings):
+    context_tokens: int = Field(4, ge=1, le=70, description="M, the number of learned context vectors")
+    context: str = Field(
+        "a photo of a", description="the phrase that the context starts from; empty for random"
+    )
+
+
+class SharedPrompt(TrainedMethod):
+    """A method whose text features are the same for every image."""
+
+    @abstractmethod
+    def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree: ...
+
+    @abstractmethod
+    def text(self, tree: PromptTree) -> Tensor:
+        """Classes × width."""
+
+    def loss(self) -> Loss:
+        tree = self.prompts(self.seen)
+
+        def loss(features: Features, targets: Tensor) -> Tensor:
+            return F.cross_entropy(text_logits(features["embedding"], self.text(tree)), targets)
+
+        return loss
+
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        text = self.text(self.prompts(classes))
+        return lambda features: text_logits(features["embedding"], text)
+
+
+class ConditionedPrompt(TrainedMethod):
+    """A method that makes a prompt for each image, so that each has its own pass through the text tower."""
+
+    context: Tensor
+
+    @abstractmethod
+    def logits(self, features: Features, tree: PromptTree) -> Tensor: ...
+
+    def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:
+        return context_then_name(self.backbone, len(self.context), classes)
+
+    def loss(self) -> Loss:
+        tree = self.prompts(self.seen)
+        return lambda features, targets: F.cross_entropy(self.logits(features, tree), targets)
+
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        tree = self.prompts(classes)
+        return in_batches(tree, lambda features: self.logits(features, tree))
+
+
+def context_then_name(
+    backbone: Backbone, count: int, classes: Sequence[ClassInfo], between: str = ""
+) -> PromptTree:
+    require_names(classes)
+    slots = [Slot(m) for m in range(count)]
+    return PromptTree(backbone, [Prompt([*slots, f"{between} {each.name}."], each.label) for each in classes])
+
+
+def fixed_text(backbone: Backbone, classes: Sequence[ClassInfo], template: str) -> Tensor:
+    """Frozen CLIP's unit feature of one prompt for each class, on the backbone's device."""
+    require_names(classes)
+    return template_features(backbone, classes, [template])[0].to(backbone.device)
 
 
 def phrase_vectors(backbone: Backbone, phrase: str, count: int) -> Tensor:
@@ -33,6 +109,11 @@ def bottleneck(inputs: int, outputs: int) -> nn.Sequential:
     """Linear, ReLU, linear, through a sixteenth of the input's width."""
     hidden = max(1, inputs // 16)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+def text_logits(image: Tensor, text: Tensor) -> Tensor:
+    """Images, batch × width, against classes × width. The logits are where the images are."""
+    return LOGIT_SCALE * F.normalize(image, dim=-1) @ F.normalize(text, dim=-1).T.to(image.device)
 
 
 def own_text_logits(image: Tensor, text: Tensor) -> Tensor:

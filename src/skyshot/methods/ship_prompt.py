@@ -12,16 +12,17 @@ from skyshot.datasets.classes import ClassInfo, require_names
 from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
 from skyshot.encoders.second import DINO_V2, open_second_encoder
-from skyshot.methods.base import Features, Scorer
-from skyshot.methods.prompting import bottleneck, in_batches, initial_context, own_text_logits
-from skyshot.methods.training import Loss, TrainedMethod, TrainingSettings
+from skyshot.methods.base import Features
+from skyshot.methods.prompting import ConditionedPrompt, bottleneck, initial_context, own_text_logits
+from skyshot.methods.schedules import TrainingSettings
+from skyshot.methods.training import Loss
 from skyshot.support.progress import log
 
 
 class ShipPromptSettings(TrainingSettings):
     second_encoder_key = "prior_encoder"
 
-    epochs: int = TrainingSettings.field("epochs", 100)
+    epochs: int | None = TrainingSettings.field("epochs", 100)
     lr: float = TrainingSettings.field("lr", 1e-3)
     weight_decay: float = TrainingSettings.field("weight_decay", 1e-4)
     schedule: Literal["cosine", "steps"] = TrainingSettings.field("schedule", "steps")
@@ -39,7 +40,7 @@ class ShipPromptSettings(TrainingSettings):
     image_bias: float = Field(1.0, ge=0, description="a factor on Visual-Net's output")
 
 
-class ShipPrompt(TrainedMethod):
+class ShipPrompt(ConditionedPrompt):
     """A prompt that spells out the class hierarchy, with biases from a second image encoder on both sides."""
 
     settings_class = ShipPromptSettings
@@ -60,19 +61,25 @@ class ShipPrompt(TrainedMethod):
                 nn.init.zeros_(parameter)
         return net
 
+    def prior(self, features: Features) -> Tensor:
+        return (
+            features["second"]
+            if self.settings.prior_scale == "raw"
+            else F.normalize(features["second"], dim=-1)
+        )
+
+    def representation(self, features: Features) -> Tensor:
+        """Equation 1."""
+        bias = self.settings.image_bias * self.visual_net(self.prior(features)) if self.second else 0.0
+        return F.normalize(features["embedding"] + bias, dim=-1)
+
     def logits(self, features: Features, tree: PromptTree) -> Tensor:
-        settings, image = self.settings, features["embedding"]
+        image = self.representation(features)
         if self.second:
-            prior = (
-                features["second"]
-                if settings.prior_scale == "raw"
-                else F.normalize(features["second"], dim=-1)
-            )
-            image = image + settings.image_bias * self.visual_net(prior)  # Equation 1.
             # B's output is far longer than a context vector, and at full strength would swamp it.
-            delta = settings.text_bias * self.remote_net(prior)
+            delta = self.settings.text_bias * self.remote_net(self.prior(features))
         else:
-            delta = self.remote_net(F.normalize(image, dim=-1))
+            delta = self.remote_net(image)
         contexts = self.context + delta[:, None]  # Equation 3.
         return own_text_logits(image, tree(contexts))  # Equation 5.
 
@@ -92,18 +99,13 @@ class ShipPrompt(TrainedMethod):
         return PromptTree(self.backbone, prompts)
 
     def loss(self) -> Loss:
-        tree = self.prompts(self.seen)
         partial = next((each for each in self.seen if not (each.primary and each.secondary)), None)
         if partial and self.settings.hierarchy:
             log.warning(
                 f"With no full hierarchy, prompts hold the levels there are: {hierarchy_text(partial)!r} "
                 "Add the columns primary, secondary and subject to a class file to give one."
             )
-        return lambda features, targets: F.cross_entropy(self.logits(features, tree), targets)
-
-    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
-        tree = self.prompts(classes)
-        return in_batches(tree, lambda features: self.logits(features, tree))
+        return super().loss()
 
 
 def hierarchy_text(info: ClassInfo) -> str:

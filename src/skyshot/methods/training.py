@@ -1,82 +1,82 @@
 """The one loop that trains every method that learns by gradient, and resumes it after an interruption."""
 
-import math
 import pickle
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from skyshot.datasets.labelled import Labelled
-from skyshot.methods.base import Features, Method, Settings
+from skyshot.encoders.image import Picture
+from skyshot.imagery.chips import Chip
+from skyshot.methods.base import Features, Method
 from skyshot.support.errors import SkyshotError
 from skyshot.support.files import atomic, unfinished_folder
 from skyshot.support.progress import log, progress
 from skyshot.support.version import work_key
 
 Loss = Callable[[Features, Tensor], Tensor]
-
-
-class TrainingSettings(Settings):
-    """The defaults are those of the CoOp protocol."""
-
-    epochs: int = Field(50, ge=1, description="passes over the training images")
-    batch_size: int = Field(4, ge=1, description="images a step")
-    lr: float = Field(2e-3, gt=0, description="learning rate of SGD")
-    momentum: float = Field(0.9, ge=0, lt=1, description="momentum of SGD")
-    weight_decay: float = Field(5e-4, ge=0, description="weight decay of SGD")
-    schedule: Literal["cosine", "steps"] = Field(
-        "cosine", description="cosine after one warm-up epoch, or a tenth at 60% and again at 80%"
-    )
-    warmup_lr: float = Field(1e-5, gt=0, description="learning rate of the warm-up epoch")
-    views: int = Field(8, ge=1, description="cached views an image: itself, then random crops")
-    min_crop: float = Field(0.08, gt=0, le=1, description="the smallest share of an image that a crop keeps")
-
-    def rate(self, epoch: int) -> float:
-        if self.schedule == "steps":
-            return self.lr * 0.1 ** sum(epoch >= share * self.epochs for share in (0.6, 0.8))
-        if epoch == 0:
-            return self.warmup_lr
-        return self.lr * (1 + math.cos(math.pi * (epoch - 1) / self.epochs)) / 2
+Batches = Callable[[int], Callable[[Tensor], Features]]
+"""From an epoch, and then from rows of the training images, to the features of one view of each."""
 
 
 class TrainedMethod(Method):
+    done = 0.0
+    """The share of the training steps that are behind."""
+
     @abstractmethod
     def loss(self) -> Loss:
         """Prepare the loss of a batch's features and their positions among the seen classes."""
 
     def optimiser(self) -> torch.optim.Optimizer:
-        settings = self.settings
-        return torch.optim.SGD(
-            self.parameters(), settings.lr, momentum=settings.momentum, weight_decay=settings.weight_decay
-        )
+        return self.settings.optimiser(self.parameters())
 
-    def fit(self, data: Labelled, seed: int) -> None:
-        settings, device = self.settings, self.backbone.device
+    def batches(self, data: Labelled, seed: int, epochs: int) -> Batches:
+        if self.settings.preprocessing == "published":
+            return lambda epoch: (
+                lambda rows: self.features(self.fresh_crops(data, rows, seed * epochs + epoch), cached=False)
+            )
+        count, views = len(data.chips), self.settings.views
+        bank = self.features(bank_of_views(self, data.chips))
+
+        def draw(epoch: int) -> Callable[[Tensor], Features]:
+            chosen = torch.randint(views, (count,)) * count + torch.arange(count)
+            return lambda rows: {name: values[chosen[rows]] for name, values in bank.items()}
+
+        return draw
+
+    def fresh_crops(self, data: Labelled, rows: Tensor, number: int) -> list[Picture]:
+        view = replace(self.view, min_area=self.settings.min_crop, crop=number)
+        return [(data.chips[row], view) for row in rows.tolist()]
+
+    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
+        device, targets = self.backbone.device, torch.tensor(data.targets)
+        # The protocol drops the last partial batch, unless it is the only one.
+        steps = max(1, len(targets) // self.settings.batch_size)
+        settings = self.settings.for_data(int(targets.bincount().median()), steps)
         loss_of, optimiser = self.loss(), self.optimiser()
         scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
-        features_of = _epoch_features(self, data, seed)
-        targets = torch.tensor(data.targets)
-        checkpoint = _checkpoint_file(self, data, seed)
-        first = _resume(checkpoint, self, optimiser)
-        # The protocol drops the last partial batch, unless it is the only one.
-        steps = max(1, len(targets) // settings.batch_size)
+        batches = self.batches(data, seed, settings.epochs)
+        checkpoint = _checkpoint_file(self, data, seed, unlabelled)
+        if first := _resume(checkpoint, self, optimiser):
+            log.info(f"Resuming an interrupted fit after epoch {first} of {settings.epochs}.")
         self.train()
         with progress("Training", (settings.epochs - first) * steps) as advance:
             for epoch in range(first, settings.epochs):
-                for group in optimiser.param_groups:
-                    group["lr"] = settings.rate(epoch)
                 # Each epoch has its own seed, so that a resumed fit draws what an unbroken one would.
                 with seeded(seed * 100_003 + epoch):
-                    features = features_of(epoch)
-                    for rows in torch.randperm(len(targets)).split(settings.batch_size)[:steps]:
-                        batch = {name: values[rows].to(device) for name, values in features.items()}
+                    features_of = batches(epoch)
+                    for step, rows in enumerate(
+                        torch.randperm(len(targets)).split(settings.batch_size)[:steps]
+                    ):
+                        self.done = (epoch + step / steps) / settings.epochs
+                        for group in optimiser.param_groups:
+                            group["lr"] = settings.rate(epoch + step / steps)
+                        batch = {name: values.to(device) for name, values in features_of(rows).items()}
                         loss = loss_of(batch, targets[rows].to(device))
                         if not loss.isfinite():
                             raise SkyshotError("Training diverged. Lower the learning rate with --set lr=...")
@@ -100,27 +100,22 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _epoch_features(method: Method, data: Labelled, seed: int) -> Callable[[int], Features]:
-    """A function that gives one view of every image for an epoch."""
-    settings, count = method.settings, len(data.chips)
-    view = replace(method.view, min_area=settings.min_crop)
-    if settings.preprocessing == "published":
-        return lambda epoch: method.features(
-            [(chip, replace(view, crop=seed * settings.epochs + epoch)) for chip in data.chips], cached=False
-        )
-    # The crops do not depend on the seed, so that seeds, methods and ablations share them.
-    views = [replace(view, crop=number or None) for number in range(settings.views)]
-    bank = method.features([(chip, view) for view in views for chip in data.chips])
+def bank_of_views(method: Method, chips: Sequence[Chip]) -> list[Picture]:
+    """Every chip as it is, then every chip's first crop, and so on.
 
-    def draw(epoch: int) -> Features:
-        rows = torch.randint(len(views), (count,)) * count + torch.arange(count)
-        return {name: values[rows] for name, values in bank.items()}
-
-    return draw
+    The crops do not depend on the seed, so that seeds, methods and ablations share them in the cache.
+    """
+    view = replace(method.view, min_area=method.settings.min_crop)
+    return [
+        (chip, replace(view, crop=number or None))
+        for number in range(method.settings.views)
+        for chip in chips
+    ]
 
 
-def _checkpoint_file(method: Method, data: Labelled, seed: int) -> Path:
-    key = work_key(type(method).__name__, method.settings, seed, method.encoder_keys, data.content())
+def _checkpoint_file(method: Method, data: Labelled, seed: int, unlabelled: Sequence[Chip]) -> Path:
+    images = data.content(), [chip.digest for chip in unlabelled]
+    key = work_key(type(method).__name__, method.settings, seed, method.encoder_keys, images)
     return unfinished_folder() / f"fit-{key}.pt"
 
 
@@ -139,5 +134,4 @@ def _resume(checkpoint: Path, method: Method, optimiser: torch.optim.Optimizer) 
         return 0
     method.load_state_dict(state["method"])
     optimiser.load_state_dict(state["optimiser"])
-    log.info(f"Resuming an interrupted fit after epoch {state['epochs']} of {method.settings.epochs}.")
     return state["epochs"]

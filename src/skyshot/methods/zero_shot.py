@@ -12,7 +12,9 @@ from skyshot.datasets.glossary import describe
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.text import template_features, text_features
-from skyshot.methods.base import LOGIT_SCALE, Method, Scorer, Settings
+from skyshot.imagery.chips import Chip
+from skyshot.methods.base import Method, Scorer, Settings
+from skyshot.methods.prompting import text_logits
 
 OVERHEAD_TEMPLATES = (
     "a satellite photo of {}.",
@@ -42,7 +44,7 @@ class ZeroShot(Method):
     settings_class = ZeroShotSettings
     learns = False
 
-    def fit(self, data: Labelled, seed: int) -> None:
+    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
         """The images only say which classes there are."""
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
@@ -54,7 +56,7 @@ class ZeroShot(Method):
             [template] if template else OVERHEAD_TEMPLATES,
             self.settings.glossary and not template,
         )
-        return lambda features: LOGIT_SCALE * F.normalize(features["embedding"], dim=-1) @ text.T
+        return lambda features: text_logits(features["embedding"], text)
 
 
 def class_features(

@@ -11,6 +11,8 @@ from skyshot.model.answers import Answers, levels_of
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError
 
+CONFIDENCE_BINS = 15
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -35,9 +37,9 @@ class Evaluation:
         return float(100 * self.correct(level).mean())
 
     def calibration_error(self) -> float:
-        """The mean gap between confidence and accuracy over 15 equal bins of confidence, in percent."""
+        """The mean gap between confidence and accuracy over equal bins of confidence, in percent."""
         confidence = self.probabilities.max(axis=1)
-        gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), confidence - self.correct())
+        gaps = np.bincount(confidence_bins(confidence), confidence - self.correct())
         return float(100 * np.abs(gaps).sum() / len(confidence))
 
     def summary(self) -> dict[str, Any]:
@@ -55,6 +57,18 @@ class Evaluation:
             "left_out_fitted_on": self.fitted_on,
             "left_out_other_classes": self.other_classes,
         }
+
+
+def confidence_bins(confidence: np.ndarray) -> np.ndarray:
+    return np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+
+
+def wilson_interval(correct: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of an accuracy, in percent."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson")
+    return 100 * low, 100 * high
 
 
 def evaluate(model: Model, data: Labelled) -> Evaluation:

@@ -13,7 +13,7 @@ from skyshot.methods.base import Method
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
-from skyshot.support.errors import UsageError
+from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log
 
 MAX_UNLABELLED = 4000
@@ -33,6 +33,10 @@ def fit_model(
     check_classes(classes)
     if unlabelled:
         recipe.require_use_of_unlabelled()
+    elif method_named(recipe.method).needs_unlabelled:
+        raise UsageError(
+            f"{recipe.method} needs unlabelled images of the target. Give them with --unlabelled."
+        )
     if learns and len(seen) < 2:
         raise UsageError(f"{recipe.method} needs images of at least two classes. Label some of another.")
     shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
@@ -43,9 +47,12 @@ def fit_model(
     method = recipe.build(seen)
     if classes != seen:
         method.scorer(classes)  # A name that cannot be scored is refused before the long work.
-    method.fit(shots, recipe.seed)
+    pool = _pool(unlabelled, shots, recipe.seed)
+    if method.needs_unlabelled and not pool:
+        raise SkyshotError("The unlabelled images are all among the labelled ones. Give others.")
+    method.fit(shots, recipe.seed, pool)
     review = method.left_out and Review(shots, method.left_out)
-    guesses = _guess(method, shots, recipe.seed, unlabelled, classes) if unlabelled else None
+    guesses = _guess(method, pool, classes) if unlabelled and not method.needs_unlabelled else None
     if guesses:
         both = shots.with_guesses(guesses)
         method = recipe.build(both.classes)
@@ -61,21 +68,23 @@ def fit_model(
         rendering=replace(rendering, ground=median(grounds) if alike else None),
         tile=round(median((each.width * each.height) ** 0.5 for each in identities)),
         fitted_on=frozenset(each.digest for each in identities if learns),
-        adapted_to=frozenset(chip.digest for chip in guesses.chips) if guesses else frozenset(),
+        adapted_to=frozenset(chip.digest for chip in pool if guesses or method.needs_unlabelled),
         review=review,
     )
     _ = model.scorer
     return model
 
 
-def _guess(
-    method: Method, shots: Labelled, seed: int, unlabelled: Sequence[Chip], classes: list[ClassInfo]
-) -> Labelled | None:
+def _pool(unlabelled: Sequence[Chip], shots: Labelled, seed: int) -> list[Chip]:
     labelled = {chip.digest for chip in shots.chips}
     pool = list({chip.digest: chip for chip in unlabelled if chip.digest not in labelled}.values())
     if len(pool) > MAX_UNLABELLED:
         log.info(f"Using a random {MAX_UNLABELLED:,} of the {len(pool):,} unlabelled images.")
         pool = random.Random(seed).sample(pool, MAX_UNLABELLED)
+    return pool
+
+
+def _guess(method: Method, pool: list[Chip], classes: list[ClassInfo]) -> Labelled | None:
     guesses = method.guess(pool, classes) if len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes) else None
     if guesses is None:
         log.warning(

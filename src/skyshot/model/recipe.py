@@ -38,7 +38,7 @@ class Recipe:
 
     def require_use_of_unlabelled(self) -> None:
         if not method_named(self.method).uses_unlabelled:
-            raise UsageError(f"{self.method} cannot use unlabelled images. Choose {DEFAULT_METHOD}.")
+            raise UsageError(f"{self.method} cannot use unlabelled images. Choose {DEFAULT_METHOD} or dann.")
 
     def build(self, seen: Sequence[ClassInfo]) -> Method:
         """The method before it has learned anything."""

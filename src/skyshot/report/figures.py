@@ -1,6 +1,7 @@
 """What all pictures share, and the contact sheet of a fit's chips."""
 
 import warnings
+from collections.abc import Sized
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ from PIL import Image
 
 from skyshot.datasets.labelled import Labelled
 from skyshot.imagery.rendering import Rendering
+from skyshot.support.errors import UsageError
 from skyshot.support.files import atomic
 
 THUMBNAIL, GAP = 96, 4
 MOST_CHIPS, MOST_CLASSES = 16, 100
+MOST_ROWS = 32
 
 # A name in a script that the font lacks shows as boxes, which says as much as this warning would.
 warnings.filterwarnings("ignore", message="Glyph .* missing from font")
@@ -20,6 +23,18 @@ warnings.filterwarnings("ignore", message="Glyph .* missing from font")
 
 def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower())
+
+
+def require_few(images: Sized) -> None:
+    if len(images) > MOST_ROWS:
+        raise UsageError(
+            f"A picture holds at most {MOST_ROWS} images, and there are {len(images):,}. Choose some."
+        )
 
 
 def plain(text: str, most: int = 40) -> str:
@@ -42,5 +57,4 @@ def draw_contact_sheet(data: Labelled, rendering: Rendering, path: Path) -> None
     axes.imshow(sheet)
     titles = [plain(f"{data.classes[target].label} ({len(rows)})") for target, rows in by_class]
     axes.set(xticks=[], yticks=(np.arange(len(titles)) + 0.5) * step, yticklabels=titles, frame_on=False)
-    with atomic(path) as draft:
-        figure.savefig(draft, format="png")
+    save_figure(figure, path)

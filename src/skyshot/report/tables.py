@@ -1,26 +1,15 @@
-"""Tables for the terminal."""
+"""What the terminal shows of classes, methods, fits and evaluations."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
 from rich.table import Table
-from rich.text import Text
 
 from skyshot.datasets.labelled import Labelled
 from skyshot.methods import DEFAULT_METHOD, METHODS, method_named
 from skyshot.model.review import Review
+from skyshot.report.terminal import table
 from skyshot.support.errors import some
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in headings:
-        built.add_column(Text(heading), overflow="fold")
-    for row in rows:
-        built.add_row(*(Text(str(cell)) for cell in row))
-    return built
 
 
 def classes_table(data: Labelled, shots: int | None = None) -> Table:
@@ -39,20 +28,6 @@ def evaluation_table(summary: dict[str, Any]) -> Table:
     return table(
         ["class", "accuracy, %"], [*rows, (f"all {summary['n']} images", f"{summary['accuracy']:.1f}")]
     )
-
-
-def results_table(results: Sequence[dict[str, Any]]) -> Table:
-    metrics = [key for key in results[0]["mean"] if key not in ("joint_base", "joint_new")]
-    rows = (
-        [
-            result["method"] + (", transductive" if result["transductive"] else ""),
-            result["backbone"],
-            result["shots"],
-            *(f"{result['mean'][key]:.2f} ± {result['std'][key]:.2f}" for key in metrics),
-        ]
-        for result in results
-    )
-    return table(["method", "backbone", "shots", *metrics], rows)
 
 
 def methods_table() -> Table:

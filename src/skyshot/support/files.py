@@ -34,6 +34,11 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | str | None
         raise UsageError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another place.")
 
 
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
+        raise UsageError(f"A picture's name must end in .png, .jpg, .pdf or .svg, and {path} does not.")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which takes its place only if the block succeeds."""

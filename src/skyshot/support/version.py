@@ -12,7 +12,7 @@ VERSION = "0.1.0"
 def _code_digest() -> str:
     # Installs from git share a version number, so the code itself is the version.
     files = sorted(
-        file for kind in ("py", "csv", "txt") for file in Path(__file__).parents[1].rglob(f"*.{kind}")
+        file for kind in ("py", "csv", "txt", "toml") for file in Path(__file__).parents[1].rglob(f"*.{kind}")
     )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 

@@ -3,7 +3,7 @@
 The last embedding has lost much of the texture that overhead classes differ by, and earlier blocks have not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from skyshot.datasets.classes import ClassInfo, match_classes, require_names
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.image import ImageEncoder, Picture
+from skyshot.encoders.image import Feature, ImageEncoder
 from skyshot.encoders.second import open_second_encoder
 from skyshot.imagery.chips import Chip
 from skyshot.methods.base import LOGIT_SCALE, Features, LeftOut, Method, Scorer, Settings
@@ -59,6 +59,8 @@ class LayerProbe(Method):
 
     settings_class = LayerProbeSettings
     uses_unlabelled = True
+    scores_each_class_alone = False
+    reads = ("layers", "embedding")
     settings: LayerProbeSettings
     weights: Tensor
     bias: Tensor
@@ -92,17 +94,17 @@ class LayerProbe(Method):
         skipped = self.settings.skip * encoder.pieces[-1].block
         return [piece.width for piece in encoder.pieces if piece.block > skipped]
 
-    def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
+    def assemble(self, found: Sequence[Mapping[Feature, Tensor]]) -> Features:
         parts = []
-        for encoder in self.encoders:
-            found = encoder.features(pictures, ("layers", "embedding"), cached)
-            parts += [
-                found["layers"][:, found["layers"].shape[1] - sum(self._widths(encoder)) :],
-                found["embedding"],
-            ]
+        for encoder, each in zip(self.encoders, found, strict=True):
+            skipped = each["layers"].shape[1] - sum(self._widths(encoder))
+            parts += [each["layers"][:, skipped:], each["embedding"]]
         return {"embedding": parts[1], "pieces": torch.cat(parts, dim=1)}
 
-    def fit(self, data: Labelled, seed: int) -> None:
+    def representation(self, features: Features) -> Tensor:
+        return self.standardiser(features["pieces"].clone())
+
+    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
         settings, targets = self.settings, torch.tensor(data.targets)
         images, turns = self._rows(data, seed)
         pictures = [
@@ -196,9 +198,7 @@ class LayerProbe(Method):
 
         def probe(features: Features) -> Tensor:
             by_name = F.normalize(features["embedding"], dim=-1) @ self.name_weights
-            return (self.standardiser(features["pieces"].clone()) @ self.weights + by_name + self.bias)[
-                :, columns
-            ]
+            return (self.representation(features) @ self.weights + by_name + self.bias)[:, columns]
 
         def by_text(embedding: Tensor, text: Tensor) -> Tensor:
             return (

@@ -1,0 +1,49 @@
+"""How the frozen networks multiply: in what precision, and with whose kernels."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def precision(device: torch.device) -> str:
+    return "mixed" if device.type == "cuda" else "float32"
+
+
+def arithmetic(device: torch.device) -> AbstractContextManager[Any]:
+    """The context to run a tower in."""
+    if device.type == "cuda":
+        return torch.autocast("cuda")
+    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return _OneDnn()
+    return nullcontext()
+
+
+class _OneDnn(TorchFunctionMode):
+    """Sends frozen linear layers to oneDNN. Torch's default, MKL, leaves AVX-512 unused on AMD's cores."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear and len(args) == 3 and not args[1].requires_grad:
+            return _FrozenLinear.apply(*args)
+        return func(*args, **(kwargs or {}))
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradient, ctx.weight.T, None), None, None
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

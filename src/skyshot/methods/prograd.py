@@ -1,0 +1,44 @@
+"""ProGrad (Zhu et al. 2023): CoOp, never stepping against zero-shot CLIP."""
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from skyshot.methods.base import Features
+from skyshot.methods.coop import CoOp, CoOpSettings
+from skyshot.methods.prompting import HAND_TEMPLATE, fixed_text, phrase_vectors, template_field, text_logits
+from skyshot.methods.training import Loss
+
+
+class ProGradSettings(CoOpSettings):
+    context: str = CoOpSettings.field("context", HAND_TEMPLATE.removesuffix(" {}."))
+    template: str = template_field()
+    correction: float = Field(1.0, ge=0, description="λ, how much of a step's conflicting part is removed")
+
+
+class ProGrad(CoOp):
+    """CoOp, with each step stripped of its part that would move away from zero-shot's answers."""
+
+    settings_class = ProGradSettings
+
+    def start(self) -> Tensor:
+        return phrase_vectors(self.backbone, self.settings.context, self.settings.context_tokens)
+
+    def loss(self) -> Loss:
+        tree, teacher = self.prompts(self.seen), fixed_text(self.backbone, self.seen, self.settings.template)
+
+        def loss(features: Features, targets: Tensor) -> Tensor:
+            logits = text_logits(features["embedding"], self.text(tree))
+            zero_shot = text_logits(features["embedding"], teacher).softmax(dim=1)
+            (own,) = torch.autograd.grad(F.cross_entropy(logits, targets), self.context, retain_graph=True)
+            (general,) = torch.autograd.grad(F.cross_entropy(logits, zero_shot), self.context)
+            # The loop wants a loss, and this one's gradient is the corrected step.
+            return (self.context * without_conflict(own, general, self.settings.correction)).sum()
+
+        return loss
+
+
+def without_conflict(own: Tensor, general: Tensor, correction: float) -> Tensor:
+    direction = F.normalize(general.flatten(), dim=0).view_as(general)
+    return own - correction * (own * direction).sum().clamp(max=0) * direction
