@@ -8,6 +8,8 @@ from miniature import make_folders
 
 from skyshot import Classifier
 from skyshot.benchmark import protocols
+from skyshot.benchmark.matching import find_matches
+from skyshot.datasets.classes import ClassInfo
 
 
 @pytest.fixture
@@ -53,6 +55,7 @@ def run(cli, chips, mini, tmp_path):
         "source,target\nbeach,sandy_shore\nriver,Stream\n",
         "beach,sandy_shore\nriver,Stream\n",
         "\ufeffPairs;\r\nours;theirs\r\n\r\n Beach ;sandy shore\r\nriver;stream\r\nstorage_tank;\r\n",
+        "a,b,\nbeach,sandy_shore,\nriver,Stream,\n",
         "elsewhere,abroad,{source}\nx,sandy_shore,beach\ny,Stream,river\n",
     ],
 )
@@ -72,6 +75,8 @@ def test_the_table_decides_what_is_right(run, target):
     [
         (None, "fewer than two classes"),
         ("a,b\nbeach,sandy_shor\n", "line 2: abroad has no class 'sandy_shor'"),
+        ("bech,sandy_shore\nriver,Stream\n", "no class 'bech'"),
+        ("a,b\nbeach,sandy_shore\n,forest\n", "fewer than two classes"),
         ("a,b\nbeach,Stream\nriver,Stream\n", "to a second class"),
         ("a,b,c\nbeach,Stream,x\n", "no column for abroad"),
         ("beach\nriver\n", "two columns"),
@@ -90,12 +95,13 @@ def test_cross_dataset_agrees_with_the_api(run, target, chips, mini):
     }
 
 
-def test_equal_numbers_are_not_the_same_class(cli, mini, tmp_path):
+@pytest.mark.parametrize("code", ["", "WB"])
+def test_equal_codes_are_not_the_same_class(cli, mini, tmp_path, code):
     for name, seed, labels in ("a", 0, ["beach", "forest"]), ("b", 50, ["forest", "beach"]):
         folder = make_folders(tmp_path / name, 10, seed, labels)
         for number, label in enumerate(labels):
-            (folder / label).rename(folder / str(number))
-        (folder / "classes.csv").write_text(f"label,name\n0,{labels[0]}\n1,{labels[1]}\n")
+            (folder / label).rename(folder / f"{code}{number}")
+        (folder / "classes.csv").write_text(f"label,name\n{code}0,{labels[0]}\n{code}1,{labels[1]}\n")
     cli(
         "benchmark",
         "domain",
@@ -108,6 +114,23 @@ def test_equal_numbers_are_not_the_same_class(cli, mini, tmp_path):
         tmp_path / "r.json",
     )
     assert json.loads((tmp_path / "r.json").read_text())[0]["mean"]["b"] == 100
+
+
+def test_a_code_or_a_shared_name_pairs_only_what_is_the_same():
+    source = [ClassInfo("WB1", "lake"), ClassInfo("a", "tanker", "civil"), ClassInfo("b", "tanker", "navy")]
+    target = [ClassInfo("WB1", "quarry"), ClassInfo("x", "tanker", "navy"), ClassInfo("a", "tanker")]
+    assert find_matches("s", source, {"t": target}, None) == {"t": {"x": source[2], "a": source[1]}}
+
+
+def test_classes_are_paired_by_the_names_that_the_user_gave(run, target, tmp_path):
+    (tmp_path / "names.csv").write_text("label,name\nforest,forest\nriver,stream\n")
+    [result] = run("domain", "--target", target, "--classes", tmp_path / "names.csv")
+    assert result["classes"] == ["forest", "river"] and result["mean"]["abroad"] == 100
+
+
+def test_results_say_how_many_epochs_the_shots_led_to(run):
+    [result] = run("few-shot", "--method", "clip-adapter", "--set", "epochs=None", "--set", "views=1")
+    assert (result["settings"]["epochs"], result["epochs"]) == (None, 100)
 
 
 def test_no_fit_sees_an_image_that_it_is_scored_on(run, target, chips, monkeypatch):

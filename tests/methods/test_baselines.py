@@ -65,8 +65,8 @@ def test_a_class_specific_context_serves_its_own_class_alone(build, features):
 
 def test_epochs_follow_the_papers_rules():
     coop, lora = METHODS["coop"].settings_class(), METHODS["clip-lora"].settings_class()
-    assert [coop.for_data(shots, 1).epochs for shots in (1, 2, 4, 8, 16)] == [50, 100, 100, 200, 200]
-    lora = lora.for_data(16, steps_an_epoch=5)
+    assert [coop.for_data([0, 1] * shots).epochs for shots in (1, 2, 4, 8, 16)] == [50, 100, 100, 200, 200]
+    lora = lora.for_data(list(range(10)) * 16)
     assert 5 * lora.epochs == 8000
     assert [lora.rate(epoch) for epoch in (0, 800, 1600)] == pytest.approx([2e-4, 1.005e-4, 1e-6])
 

@@ -13,7 +13,10 @@ from typing import Any
 from skyshot.benchmark.protocols import with_harmonic_means
 from skyshot.benchmark.results import RESULTS_VERSION, Result
 from skyshot.benchmark.study import Run, Study
+from skyshot.datasets.catalogue import Entry
+from skyshot.datasets.classes import base_half
 from skyshot.datasets.layouts import Dataset
+from skyshot.datasets.names import fold
 from skyshot.encoders.cache import Cache
 from skyshot.methods import method_named
 from skyshot.model.recipe import Recipe
@@ -67,12 +70,13 @@ def run_grid(
         study, [replace(recipe, seed=seed) for recipe in recipes for seed in seeds], scheduler
     )
     folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
-    # With some classes left out, the data is no longer the one that papers have figures for.
-    whole = dataset.entry if study.train.classes == dataset.published_order else None
+    whole = _as_published(study, dataset)
     about_targets = {
         name: {
             "catalogue": target.entry and target.entry.name,
             "classes": [each.label for each in study.targets[name].test.classes],
+            "images": len(study.targets[name].test.chips),
+            "split": target.test is not None,
         }
         for name, target in targets.items()
     }
@@ -98,6 +102,7 @@ def run_grid(
                 "shots": recipe.shots,
                 "transductive": study.transductive,
                 "settings": settings,
+                "epochs": study.epochs(replace(recipe, seed=seeds[0])),
                 "swept": [key for key in swept if key in settings],
                 "runs": runs,
                 # As in published tables, a harmonic mean is taken from the mean base and the mean new.
@@ -111,6 +116,23 @@ def run_grid(
             }
         )
     return results
+
+
+def _as_published(study: Study, dataset: Dataset) -> Entry | None:
+    """The catalogue's entry, if this is still the data that papers have figures for."""
+    entry = dataset.entry
+    if not entry or study.train.classes != dataset.published_order:
+        return None
+    if study.protocol == "base-to-new" and entry.classes:
+        ours, theirs = (
+            {fold(each.name) for each in half} for half in (study.fitted, base_half(entry.classes))
+        )
+        if ours != theirs:
+            log.warning(
+                "The data's own class order gives other halves than the papers', whose figures are left out."
+            )
+            return None
+    return entry
 
 
 def _run_all(study: Study, recipes: Sequence[Recipe], scheduler: str | None) -> list[Run]:

@@ -26,6 +26,15 @@ def name_targets(targets: Sequence[Dataset]) -> dict[str, Dataset]:
     return dict(zip(names, targets, strict=True))
 
 
+def check_protocol(protocol: str, has_targets: bool, has_match: bool) -> None:
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+    if PROTOCOLS[protocol] is transfer and not has_targets:
+        raise UsageError(f"{protocol} needs data sets to test on. Give each with --target.")
+    if PROTOCOLS[protocol] is not transfer and (has_targets or has_match):
+        raise UsageError("--target and --match go with the protocols cross-dataset and domain.")
+
+
 def plan_study(
     protocol: str,
     dataset: Dataset,
@@ -34,12 +43,6 @@ def plan_study(
     classes: ClassSpec | None = None,
     transductive: bool = False,
 ) -> Study:
-    if protocol not in PROTOCOLS:
-        raise unknown("protocol", protocol, PROTOCOLS)
-    if PROTOCOLS[protocol] is transfer and not targets:
-        raise UsageError(f"{protocol} needs data sets to test on. Give each with --target.")
-    if PROTOCOLS[protocol] is not transfer and (targets or match):
-        raise UsageError("--target and --match go with the protocols cross-dataset and domain.")
     train, test = _split(dataset, classes)
     fitted, parts = train.present(), {}
     if protocol == "base-to-new":
@@ -87,23 +90,27 @@ def _targets(
     """A target is scored on its test part, or whole if it comes unsplit."""
     listed = {name: target.train.classes for name, target in targets.items()}
     trained = {each.label: each for each in train.present()}
+    # The table may name classes that --classes left out.
+    source = list({each.label: each for each in (*dataset.train.classes, *train.classes)}.values())
     parts = {}
-    for name, found in find_matches(dataset.name, dataset.train.classes, listed, match).items():
+    for name, found in find_matches(dataset.name, source, listed, match).items():
         target, matches = (
             targets[name],
             {label: trained[each.label] for label, each in found.items() if each.label in trained},
         )
         test, spare = (
-            in_source_terms(each, matches, protocol != "domain")
+            in_source_terms(each, matches, source, protocol != "domain")
             for each in (target.test or target.train, target.train)
         )
         if protocol != "domain":
-            require_names(test.classes, repr)
+            require_names([each for each in test.classes if each not in source], repr)
         elif len(test.classes) < 2:
             raise SkyshotError(
                 f"{name} shares fewer than two classes with {dataset.name}. Pair them with --match."
             )
-        else:
-            log.info(f"{name} shares these classes: {some((each.label for each in test.classes), 20)}.")
+        pairs = (
+            label if label == same.label else f"{label} as {same.label}" for label, same in matches.items()
+        )
+        log.info(f"{name} shares these classes: {some(pairs, 30) or 'none'}.")
         parts[name] = Part(test, spare.chips if target.test else ())
     return parts

@@ -10,8 +10,10 @@ from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.device import hardware
 from skyshot.imagery.chips import fix_rendering, require_readable
 from skyshot.methods import method_named
+from skyshot.methods.schedules import LoopSettings
 from skyshot.model.recipe import Recipe
 from skyshot.support.errors import SkyshotError, UsageError, some
+from skyshot.support.progress import log
 from skyshot.support.version import work_key
 
 
@@ -40,12 +42,17 @@ class Study:
             for test in (self.test, *(part.test for part in self.targets.values()))
             for each in test.classes
         )
+        if method_named(recipe.method).needs_unlabelled and not self.transductive:
+            for name in (name for name, part in self.targets.items() if not part.spare):
+                log.info(
+                    f"{name} has no training part, so {recipe.method} adapts to one half to score the other."
+                )
         if recipe.full_settings().closed_set and (
             new := [each.label for each in scored if each not in self.fitted]
         ):
             raise UsageError(
-                f"{recipe.method} cannot score new classes, and here {self.protocol} has {some(new)}. "
-                "Run it under few-shot or domain."
+                f"{recipe.method} cannot score new classes, and here {self.protocol} gives it no images of "
+                f"{some(new)}. It runs under few-shot and domain, with training images of every class."
             )
 
     def shots(self, recipe: Recipe) -> Labelled:
@@ -55,6 +62,13 @@ class Study:
         if (draw := (recipe.shots, recipe.seed)) not in self._draws:
             self._draws[draw] = self.train.few_shot(*draw)
         return self._draws[draw]
+
+    def epochs(self, recipe: Recipe) -> int | None:
+        """How many the fit runs, where it trains by gradient. The settings may leave that to the shots."""
+        settings = recipe.full_settings()
+        if not isinstance(settings, LoopSettings):
+            return None
+        return settings.for_data(self.shots(recipe).among(self.fitted).targets).epochs
 
     def trial(self, recipe: Recipe) -> Trial:
         drawn = self.shots(recipe).among(self.fitted).among(self.train.classes)

@@ -56,7 +56,7 @@ def benchmark(
 ) -> None:
     """Run a published protocol for every combination of method, backbone, shots and swept settings."""
     from skyshot.benchmark.grid import run_grid, variants
-    from skyshot.benchmark.planning import name_targets, plan_study
+    from skyshot.benchmark.planning import check_protocol, name_targets, plan_study
     from skyshot.benchmark.results import save_results
     from skyshot.datasets.layouts import open_dataset
     from skyshot.imagery.rendering import Rendering
@@ -71,15 +71,12 @@ def benchmark(
         )
     ]
     seed_list = list(dict.fromkeys(options.parse_numbers(seeds, "--seeds")))
+    check_protocol(protocol, bool(targets), bool(match))
+    given = [match, classes, *options.weight_files(*backbones or [])]
+    _check_outputs([output], table_files, plot, overwrite, given)  # Before any download.
     dataset, others = open_dataset(data), name_targets([open_dataset(each) for each in targets or []])
     files = [file for each in (dataset, *others.values()) for file in each.files]
-    _check_outputs(
-        [output],
-        table_files,
-        plot,
-        overwrite,
-        [*files, match, classes, *options.weight_files(*backbones or [])],
-    )
+    _check_outputs([output], table_files, plot, overwrite, files)
     study = plan_study(protocol, dataset, others, match, classes, transductive)
     results = run_grid(study, dataset, others, recipes, seed_list, list(swept), scheduler)
     save_results(results, output)

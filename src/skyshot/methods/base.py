@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -54,7 +54,9 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 raise unknown("setting", key, cls.model_fields)
         try:
-            return cls(**values)
+            optional = {key for key in values if type(None) in get_args(cls.model_fields[key].annotation)}
+            unset: dict[str, Any] = {key: None for key in optional if str(values[key]).lower() == "none"}
+            return cls(**{**values, **unset})
         except ValidationError as error:
             fault = error.errors()[0]
             raise UsageError(

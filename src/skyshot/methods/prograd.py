@@ -8,7 +8,7 @@ from torch import Tensor
 from skyshot.methods.base import Features
 from skyshot.methods.coop import CoOp, CoOpSettings
 from skyshot.methods.prompting import HAND_TEMPLATE, fixed_text, phrase_vectors, template_field, text_logits
-from skyshot.methods.training import Loss
+from skyshot.methods.training import LOSS_SCALE, Loss
 
 
 class ProGradSettings(CoOpSettings):
@@ -31,8 +31,13 @@ class ProGrad(CoOp):
         def loss(features: Features, targets: Tensor) -> Tensor:
             logits = text_logits(features["embedding"], self.text(tree))
             zero_shot = text_logits(features["embedding"], teacher).softmax(dim=1)
-            (own,) = torch.autograd.grad(F.cross_entropy(logits, targets), self.context, retain_graph=True)
-            (general,) = torch.autograd.grad(F.cross_entropy(logits, zero_shot), self.context)
+            own, general = (
+                torch.autograd.grad(
+                    LOSS_SCALE * F.cross_entropy(logits, truth), self.context, retain_graph=True
+                )[0]
+                / LOSS_SCALE
+                for truth in (targets, zero_shot)
+            )
             # The loop wants a loss, and this one's gradient is the corrected step.
             return (self.context * without_conflict(own, general, self.settings.correction)).sum()
 

@@ -2,7 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import median_low
 from typing import Literal, Self
 
 import torch
@@ -22,9 +24,14 @@ class LoopSettings(Settings):
     weight_decay: float = Field(5e-4, ge=0, description="weight decay")
     min_crop: float = Field(0.08, gt=0, le=1, description="the smallest share of an image that a crop keeps")
 
-    def for_data(self, shots: int, steps_an_epoch: int) -> Self:
+    def steps(self, images: int) -> int:
+        """The steps of an epoch. The protocol drops the last partial batch, unless it is the only one."""
+        return max(1, images // self.batch_size)
+
+    def for_data(self, targets: Sequence[int]) -> Self:
         """The settings with a number of epochs."""
-        return self.model_copy(update={"epochs": self.epochs or self.usual_epochs(shots, steps_an_epoch)})
+        usual = self.usual_epochs(median_low(Counter(targets).values()), self.steps(len(targets)))
+        return self.model_copy(update={"epochs": self.epochs or usual})
 
     def usual_epochs(self, shots: int, steps_an_epoch: int) -> int:
         return 50 if shots == 1 else 100 if shots < 8 else 200

@@ -37,6 +37,8 @@ class TipAdapter(Method):
     """Zero-shot scores plus each image's likeness to the stored examples."""
 
     settings_class = TipAdapterSettings
+    # Strictly it does, but the votes can leave a class without keys no probability to rank it by.
+    scores_each_class_alone = False
     keys: Tensor
     targets: Tensor
     alpha_and_beta: Tensor

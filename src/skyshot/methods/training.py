@@ -23,6 +23,10 @@ Loss = Callable[[Features, Tensor], Tensor]
 Batches = Callable[[int], Callable[[Tensor], Features]]
 """From an epoch, and then from rows of the training images, to the features of one view of each."""
 
+# In half precision small gradients vanish unless the loss is scaled. A scale that grows would overflow now
+# and then and skip a step, and a short fit has none to spare.
+LOSS_SCALE = 256.0
+
 
 class TrainedMethod(Method):
     done = 0.0
@@ -55,11 +59,11 @@ class TrainedMethod(Method):
 
     def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
         device, targets = self.backbone.device, torch.tensor(data.targets)
-        # The protocol drops the last partial batch, unless it is the only one.
-        steps = max(1, len(targets) // self.settings.batch_size)
-        settings = self.settings.for_data(int(targets.bincount().median()), steps)
+        settings, steps = self.settings.for_data(data.targets), self.settings.steps(len(targets))
         loss_of, optimiser = self.loss(), self.optimiser()
-        scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
+        scaler = torch.amp.GradScaler(
+            init_scale=LOSS_SCALE, growth_interval=2**31 - 1, enabled=device.type == "cuda"
+        )
         batches = self.batches(data, seed, settings.epochs)
         checkpoint = _checkpoint_file(self, data, seed, unlabelled)
         if first := _resume(checkpoint, self, optimiser):
