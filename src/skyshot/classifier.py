@@ -52,6 +52,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     settings : the method's settings. In a grid search, `settings__epochs` names one of them.
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the training images by default.
+    speed : "exact", or "fast", which shows CLIP smaller pictures. By default, fast where that costs little.
     """
 
     model_: Model
@@ -67,6 +68,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         settings: Mapping[str, Any] | None = None,
         bands: str | Sequence[int] | None = None,
         scale: Sequence[float] | None = None,
+        speed: str | None = None,
     ) -> None:
         self.method = method
         self.backbone = backbone
@@ -76,6 +78,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.settings = settings
         self.bands = bands
         self.scale = scale
+        self.speed = speed
 
     def set_params(self, **params: Any) -> Self:
         nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
@@ -209,6 +212,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def save(self, path: PathLike) -> None:
         save_model(self._fitted(), path)
 
+    def export(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write one ONNX file from pixels to probabilities."""
+        from skyshot.export.onnx_file import export_model
+
+        check_output(Path(path), overwrite)
+        export_model(self._fitted(), Path(path))
+
     @classmethod
     def load(
         cls, path: PathLike, backbone: str | None = None, settings: Mapping[str, Any] | None = None
@@ -222,6 +232,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             shots=recipe.shots,
             seed=recipe.seed,
             settings=recipe.settings,
+            speed=recipe.speed,
         )
         return loaded._with(model)
 
@@ -239,6 +250,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             shots,
             operator.index(self.seed),
             Rendering.asked(self.bands, self.scale),
+            self.speed,
         )
 
     def _fit(self, data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = ()) -> Model:

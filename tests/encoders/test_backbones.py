@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import open_clip
 import pytest
 import timm
@@ -11,7 +12,7 @@ import torch
 from miniature import TEXT, VIT, chip, make_backbone
 from safetensors.torch import load_file, save_file
 
-from skyshot import SkyshotError, UsageError
+from skyshot import Classifier, SkyshotError, UsageError
 from skyshot.encoders.backbone import open_backbone
 from skyshot.encoders.prompt_tree import Prompt, PromptTree
 from skyshot.encoders.second import open_second_encoder
@@ -45,6 +46,39 @@ def test_miniatures_equal_open_clip(mini, mini_resnet, tmp_path):
 @pytest.mark.parametrize("name", ["ViT-B/16", "RN50"])
 def test_real_weights_equal_open_clip(name):
     assert_equals_open_clip(open_backbone(name), f"hf-hub:{OPENAI[name]}")
+
+
+@pytest.mark.parametrize(
+    "option", [{"ls_init_value": 0.5}, {"pool_type": "avg"}, {"norm_kwargs": {"eps": 0.1}}]
+)
+def test_unusual_vision_transformers_equal_open_clip(tmp_path, option):
+    folder = make_backbone(tmp_path, VIT | option)
+    assert_equals_open_clip(open_backbone(folder), f"local-dir:{folder}")
+
+
+def test_a_prediction_does_not_import_what_it_does_not_need(mini, chips, tmp_path):
+    Classifier(backbone=mini).fit(chips).save(tmp_path / "m")
+    command = [sys.executable, "-X", "importtime", "-m", "skyshot", "predict", chips / "test", "--model", "m"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "torch" in imported and len(result.stdout.splitlines()) == 21
+    assert not imported & {"open_clip", "timm", "sklearn", "scipy", "matplotlib", "torch._dynamo"}
+
+
+def test_a_batch_too_large_for_the_device_is_split(mini, monkeypatch):
+    backbone, pixels = open_backbone(mini), np.stack([chip("river", seed) for seed in range(7)])
+    whole, activations, room = backbone.encode(pixels), backbone.activations, 2
+
+    def cramped(batch):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return activations(batch)
+
+    monkeypatch.setattr(backbone, "activations", cramped)
+    torch.testing.assert_close(backbone.encode(pixels), whole, atol=1e-4, rtol=0)
+    room = 0
+    with pytest.raises(SkyshotError, match="lacks memory"):
+        backbone.encode(pixels)
 
 
 def test_layer_statistics_are_those_of_each_block(mini):

@@ -101,6 +101,7 @@ def run_grid(
                 "backbone": recipe.backbone,
                 "shots": recipe.shots,
                 "transductive": study.transductive,
+                "speed": recipe.speed,
                 "settings": settings,
                 "epochs": study.epochs(replace(recipe, seed=seeds[0])),
                 "swept": [key for key in swept if key in settings],

@@ -46,6 +46,7 @@ def changes(result: Result) -> dict[str, Any]:
         for key, value in result["settings"].items()
         if key not in fields or value != fields[key].default or key in result.get("swept", ())
     }
+    changed |= {"speed": "fast"} if result.get("speed") == "fast" else {}
     return changed | ({"transductive": True} if result["transductive"] else {})
 
 

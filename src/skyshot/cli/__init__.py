@@ -30,6 +30,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "evaluate": classify.evaluate,
     "map": maps.map_scenes,
     "explain": pictures.explain,
+    "export": classify.export,
     "benchmark": research.benchmark,
     "tables": research.tables,
     "flops": research.flops,

@@ -37,6 +37,13 @@ def fit(
     unlabelled: Annotated[
         list[Path] | None, Option(metavar="INPUT", help="Learn from these images too. May be repeated.")
     ] = None,
+    speed: Annotated[
+        str | None,
+        Option(
+            metavar="exact|fast",
+            help="fast shows CLIP smaller pictures. The default method uses it on chips up to 64 pixels.",
+        ),
+    ] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Points or polygons on DATA, which is then a raster.")
     ] = None,
@@ -64,7 +71,7 @@ def fit(
         shots,
         seed,
     )
-    recipe = Recipe(*chosen, Rendering.asked(bands, scale))
+    recipe = Recipe(*chosen, Rendering.asked(bands, scale), speed)
     pool = find_images(unlabelled or [])
     inputs = [*pool, classes, *options.weight_files(backbone)]
     if labels:
@@ -93,7 +100,7 @@ def fit(
     if labels:
         draw_contact_sheet(train.few_shot(shots, seed) if shots else train, model.rendering, sheet)
         log.info(f"{sheet} shows the chips that each class was given.")
-    log.info(f"Wrote {output}.")
+    log.info(f"Wrote {output}, at --speed {model.recipe.speed}.")
 
 
 def predict(
@@ -115,6 +122,7 @@ def predict(
     ] = None,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
+    speed: options.Speed = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Label images, as CSV."""
@@ -126,7 +134,7 @@ def predict(
         check_output(
             output, overwrite, [*files, model_file, classes, add_classes, *options.weight_files(backbone)]
         )
-    model = options.open_model(model_file, classes, add_classes, backbone, settings)
+    model = options.open_model(model_file, classes, add_classes, backbone, settings, speed)
     model = model.reading(bands, scale, any_resolution)
 
     from skyshot.model.answers import Answers
@@ -160,6 +168,7 @@ def evaluate(
     any_resolution: options.AnyResolution = False,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
+    speed: options.Speed = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
@@ -176,9 +185,9 @@ def evaluate(
         )
     if model_file is None:
         names = test.classes if classes is None else parse_classes(classes, test.classes)
-        model = options.open_model(None, names, None, backbone, settings)
+        model = options.open_model(None, names, None, backbone, settings, speed)
     else:
-        model = options.open_model(model_file, None, None, backbone, settings)
+        model = options.open_model(model_file, None, None, backbone, settings, speed)
         model = model if classes is None else model.with_classes(classes, test.classes)
     if conflict := renamed(test.classes, model.classes):
         log.warning(f"{conflict} They are taken for the same class.")
@@ -198,3 +207,21 @@ def evaluate(
 
         write_report(model, result, dataset.name, report)
         log.info(f"Wrote {report}.")
+
+
+def export(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A fitted model.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
+    classes: options.Classes = None,
+    add_classes: options.AddClasses = None,
+    backbone: options.Backbone = None,
+    settings: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a model as one ONNX file, from pixels to probabilities."""
+    check_output(output, overwrite, [model_file, classes, add_classes, *options.weight_files(backbone)])
+
+    from skyshot.export.onnx_file import export_model
+
+    export_model(options.open_model(model_file, classes, add_classes, backbone, settings), output)
+    log.info(f"Wrote {output}. In ONNX Runtime it gives the model's own probabilities.")

@@ -35,6 +35,7 @@ def map_scenes(
     scheduler: options.Scheduler = None,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
+    speed: options.Speed = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify whole scenes into a georeferenced map."""
@@ -45,7 +46,9 @@ def map_scenes(
     files = output_files(output)
     for file in reversed(files.values()):
         check_output(file, overwrite, [*scenes, model_file, classes, add_classes])
-    model = options.open_model(model_file, classes, add_classes, backbone, settings).reading(bands, scale)
+    model = options.open_model(model_file, classes, add_classes, backbone, settings, speed).reading(
+        bands, scale
+    )
     areas = make_map(
         model, scenes, output, MapOptions(tile, stride, aoi, mask, min_confidence, scheduler, overwrite)
     )

@@ -49,6 +49,10 @@ AnyResolution = Annotated[
 ]
 Tile = Annotated[int | None, Option(min=1, metavar="PIXELS", help="The side of a window of a scene.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")]
+Speed = Annotated[
+    str | None,
+    Option(metavar="exact|fast", help="For names alone, which are exact by default. A model keeps its own."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 
@@ -88,6 +92,7 @@ def open_model(
     added: str | None,
     backbone: str | None,
     settings: list[str] | None,
+    speed: str | None = None,
 ) -> "Model":
     if file is None and classes is None:
         raise UsageError("Give a fitted model with --model, or the class names with --classes.")
@@ -99,9 +104,14 @@ def open_model(
     from skyshot.model.storage import load_model
 
     if file is None:
-        recipe = Recipe("zero-shot", backbone or DEFAULT_BACKBONE, parse_settings(settings))
+        recipe = Recipe("zero-shot", backbone or DEFAULT_BACKBONE, parse_settings(settings), speed=speed)
         model = Model.from_names(parse_classes(classes or ""), recipe)
     else:
         model = load_model(file, backbone, parse_settings(settings))
+        if speed not in (None, model.recipe.speed):
+            raise UsageError(
+                f"{file} was fitted with --speed {model.recipe.speed}, and must be used so. "
+                "To change that, fit it again."
+            )
         model = model if classes is None else model.with_classes(classes)
     return model if added is None else model.adding_classes(added)

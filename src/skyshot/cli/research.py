@@ -47,6 +47,7 @@ def benchmark(
     transductive: Annotated[
         bool, Option("--transductive", help="Let the fit see the test images, without their labels.")
     ] = False,
+    speed: Annotated[str, Option(metavar="exact|fast", help="fast shows CLIP smaller pictures.")] = "exact",
     table_files: Tables = None,
     plot: Plot = None,
     bands: options.Bands = None,
@@ -65,7 +66,7 @@ def benchmark(
     swept, rendering = options.parse_sweeps(sweeps), Rendering.asked(bands, scale)
     chosen = variants(methods or [Recipe.method], options.parse_settings(settings), swept)
     recipes = [
-        Recipe(method, backbone, own, count, rendering=rendering)
+        Recipe(method, backbone, own, count, rendering=rendering, speed=speed)
         for (method, own), backbone, count in product(
             chosen, dict.fromkeys(backbones or [Recipe.backbone]), dict.fromkeys(shots or [16])
         )

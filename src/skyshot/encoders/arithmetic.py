@@ -16,6 +16,8 @@ def precision(device: torch.device) -> str:
 
 def arithmetic(device: torch.device) -> AbstractContextManager[Any]:
     """The context to run a tower in."""
+    if torch.compiler.is_exporting():
+        return nullcontext()
     if device.type == "cuda":
         return torch.autocast("cuda")
     if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":

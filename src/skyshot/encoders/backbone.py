@@ -1,19 +1,15 @@
-"""A frozen CLIP model, built by open_clip only when something is not in the cache."""
+"""A frozen CLIP model, of which each part is built only when something is not in the cache."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
-from skyshot.encoders.image import Activations, ImageEncoder, Tower
+from skyshot.encoders.building import build_clip, build_plain_vit
+from skyshot.encoders.image import Activations, ImageEncoder, Tower, reopen
+from skyshot.encoders.vit import VisionTransformer
 from skyshot.encoders.weights import Weights, find_weights, fingerprint_of
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 
@@ -23,40 +19,36 @@ class Backbone(ImageEncoder):
         super().__init__(weights.name, fingerprint)
         self.weights = weights
 
-    @staticmethod
-    def opener() -> Callable[[str], ImageEncoder]:
-        return open_backbone
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen, (open_backbone, self.name, self.fingerprint)
 
     @cached_property
     def clip(self) -> Any:
-        import open_clip
+        return build_clip(self.weights).to(self.device)
 
-        weights = self.weights
-        try:
-            with _unfilled():
-                model = open_clip.create_model(
-                    weights.architecture,
-                    load_weights=False,
-                    pretrained_text=False,
-                    quick_gelu=weights.quick_gelu,
-                )
-            open_clip.load_checkpoint(model, str(weights.file), strict=True, weights_only=True)
-        except Exception as error:  # Each checkpoint format and architecture fails in its own way.
-            raise SkyshotError(
-                f"Cannot load {weights.file} as {self.name} ({first_line(error)}). "
-                "Check the architecture, or delete the file and download it again."
-            ) from error
-        for module in list(model.modules()):
-            if type(getattr(module, "gelu", None)).__name__ == "QuickGELU":
-                module.gelu = _QuickGELU()
-        return model.eval().requires_grad_(False).to(self.device)
+    @cached_property
+    def vit(self) -> VisionTransformer | None:
+        """The image tower, if it is a vision transformer of CLIP's kind."""
+        if "clip" not in vars(self) and (plain := build_plain_vit(self.weights)):
+            return VisionTransformer(plain.to(self.device))
+        visual = self.clip.visual
+        is_plain = (
+            hasattr(visual, "class_embedding")
+            and (visual.pool_type, visual.attn_pool) == ("tok", None)
+            and type(visual.transformer.resblocks[-1]).__name__ == "ResidualAttentionBlock"
+        )
+        return VisionTransformer(visual) if is_plain else None
 
     @cached_property
     def tower(self) -> Tower:
+        if self.vit:
+            return self.vit.tower
         config = self.clip.visual.preprocess_cfg
         return Tower(int(np.max(config["size"])), config["mean"], config["std"])
 
     def activations(self, pixels: Tensor) -> Activations:
+        if self.vit:
+            return self.vit.activations(pixels)
         visual = self.clip.visual
         if hasattr(visual, "class_embedding"):
             out = visual.forward_intermediates(pixels, output_fmt="NLC", output_extra_tokens=True)
@@ -100,50 +92,14 @@ class Backbone(ImageEncoder):
             )
         return getattr(self.clip, "text", self.clip)
 
-    def vision_transformer(self) -> Any:
+    def vision_transformer(self) -> VisionTransformer:
         """The image tower, for a method that changes it from inside."""
-        visual = self.clip.visual
-        if not (
-            hasattr(visual, "class_embedding")
-            and (visual.pool_type, visual.attn_pool) == ("tok", None)
-            and type(visual.transformer.resblocks[-1]).__name__ == "ResidualAttentionBlock"
-        ):
+        if not self.vit:
             raise UsageError(
                 f"This method adapts a vision transformer of CLIP's kind, and {self.name} is not one. "
                 "Choose a backbone such as ViT-B/16, or another method."
             )
-        return visual
-
-
-class _QuickGELU(nn.Module):
-    """x·sigmoid(1.702x), in place where no gradient is needed: the temporaries cost a tenth of a pass."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad:
-            return F.silu(1.702 * x) / 1.702
-        return F.silu(x.mul_(1.702), inplace=True).div_(1.702)
-
-
-class _SkipInit(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if getattr(func, "__module__", None) == "torch.nn.init":
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **(kwargs or {}))
-
-
-@contextmanager
-def _unfilled() -> Iterator[None]:
-    """Build a network without drawing the random weights that a checkpoint is about to replace."""
-    factory_log = logging.getLogger("open_clip.factory")
-    level = factory_log.level
-    factory_log.setLevel(logging.ERROR)  # It would warn that no weights were loaded.
-    try:
-        with _SkipInit(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        factory_log.setLevel(level)
+        return self.vit
 
 
 _open: WeakValueDictionary[tuple[str, str], Backbone] = WeakValueDictionary()

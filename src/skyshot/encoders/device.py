@@ -6,9 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from skyshot.support.errors import UsageError
@@ -17,6 +19,9 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 8
+LARGEST_BATCH = 128
+# What a picture takes on its way through a tower of ViT-L's size, with every block's tokens kept.
+BYTES_A_PICTURE = 64e6
 
 
 def best_device() -> torch.device:
@@ -37,9 +42,25 @@ def hardware() -> str:
     return cpu if device.type == "cpu" else f"{cpu} with MPS"
 
 
+@cache
 def batch_size(device: torch.device) -> int:
-    # On a CPU, a batch whose activations stay near the core is fastest.
-    return 4 if device.type == "cpu" else 64
+    if device.type != "cuda":
+        # On a CPU, a batch whose activations stay near the core is fastest.
+        return 4 if device.type == "cpu" else 64
+    # The jobs in flight share half of what is free, and the weights have the rest.
+    share = torch.cuda.mem_get_info(device)[0] / 2 / _jobs_in_flight(device)
+    return max(1, min(LARGEST_BATCH, int(share / BYTES_A_PICTURE)))
+
+
+def upload(pixels: np.ndarray, device: torch.device) -> torch.Tensor:
+    """From pinned memory, a copy to a GPU does not hold up the thread that asks for it."""
+    tensor = torch.from_numpy(pixels)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def _jobs_in_flight(device: torch.device) -> int:
+    cores = min(torch.get_num_threads(), MAX_WORKERS)
+    return {"cpu": cores, "cuda": max(2, cores)}.get(device.type, 1)
 
 
 def side_by_side(
@@ -52,7 +73,7 @@ def side_by_side(
     """
     cores = torch.get_num_threads()
     jobs = iter(jobs)
-    first = list(islice(jobs, {"cpu": min(cores, MAX_WORKERS), "cuda": 3}.get(device.type, 1)))
+    first = list(islice(jobs, _jobs_in_flight(device)))
     workers = len(first)
     if workers < 2:
         yield from map(work, chain(first, jobs))

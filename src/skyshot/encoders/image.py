@@ -13,7 +13,7 @@ from torch import Tensor
 
 from skyshot.encoders.arithmetic import arithmetic, precision
 from skyshot.encoders.cache import Cache
-from skyshot.encoders.device import batch_size, best_device, side_by_side
+from skyshot.encoders.device import batch_size, best_device, side_by_side, upload
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
 from skyshot.support.errors import SkyshotError
@@ -63,13 +63,9 @@ class ImageEncoder(ABC):
         self.fingerprint = fingerprint
         self.device = best_device()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Copies and other processes open an encoder by name instead of carrying its weights.
-        return _reopen, (self.opener(), self.name, self.fingerprint)
-
-    @staticmethod
     @abstractmethod
-    def opener() -> Callable[[str], "ImageEncoder"]: ...
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and other processes `reopen` an encoder by name, instead of carrying its weights."""
 
     @property
     @abstractmethod
@@ -82,8 +78,8 @@ class ImageEncoder(ABC):
     @cached_property
     def _shapes(self) -> tuple[int, list[Piece]]:
         def measure() -> str:
-            blank = np.zeros((1, self.tower.size, self.tower.size, 3), np.uint8)
-            embedding, pieces = self._run(blank)
+            blank = torch.zeros(1, self.tower.size, self.tower.size, 3, device=self.device)
+            embedding, pieces = self._pieces(blank)
             return json.dumps([embedding.shape[1], [(*key, each.shape[1]) for key, each in pieces.items()]])
 
         width, pieces = json.loads(Cache().remember(self.cache_key("shapes", ""), measure))
@@ -155,17 +151,29 @@ class ImageEncoder(ABC):
 
     def encode(self, pixels: np.ndarray) -> dict[Feature, np.ndarray]:
         """Both features of uint8 pictures, batch × size × size × 3, with no cache."""
-        embedding, pieces = self._run(pixels)
-        layers = torch.cat(list(pieces.values()), dim=1)
-        return {"embedding": embedding.cpu().numpy(), "layers": layers.cpu().numpy()}
+        try:
+            with torch.no_grad():
+                found = self.run(upload(pixels, self.device))
+            return {name: values.cpu().numpy() for name, values in found.items()}
+        except torch.OutOfMemoryError:
+            if len(pixels) == 1:
+                raise SkyshotError(
+                    f"The GPU lacks memory for {self.name}. Free some, or set SKYSHOT_DEVICE=cpu."
+                ) from None
+        # Out here, the failed pass has let go of its memory.
+        first, second = map(self.encode, np.array_split(pixels, 2))
+        return {name: np.concatenate([first[name], second[name]]) for name in first}
 
-    def normalise(self, pixels: np.ndarray) -> Tensor:
+    def run(self, pixels: Tensor) -> dict[Feature, Tensor]:
+        """As `encode`, from and to the device."""
+        embedding, pieces = self._pieces(pixels)
+        return {"embedding": embedding, "layers": torch.cat(list(pieces.values()), dim=1)}
+
+    def normalise(self, pixels: Tensor) -> Tensor:
         mean, std = (torch.tensor(each, device=self.device) for each in (self.tower.mean, self.tower.std))
-        scaled = torch.from_numpy(pixels).to(self.device) / 255
-        return ((scaled - mean) / std).permute(0, 3, 1, 2).contiguous()
+        return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
 
-    @torch.no_grad()
-    def _run(self, pixels: np.ndarray) -> tuple[Tensor, dict[tuple[int, str], Tensor]]:
+    def _pieces(self, pixels: Tensor) -> tuple[Tensor, dict[tuple[int, str], Tensor]]:
         with arithmetic(self.device):
             embedding, patches, leading_tokens = self.activations(self.normalise(pixels))
         pieces = {}
@@ -177,7 +185,7 @@ class ImageEncoder(ABC):
         return embedding.float(), pieces
 
 
-def _reopen(opener: Callable[[str], ImageEncoder], name: str, fingerprint: str) -> ImageEncoder:
+def reopen(opener: Callable[[str], ImageEncoder], name: str, fingerprint: str) -> ImageEncoder:
     encoder = opener(name)
     if encoder.fingerprint != fingerprint:
         raise SkyshotError(

@@ -1,6 +1,5 @@
 """A second frozen image encoder beside CLIP: any timm model, or any backbone's image tower."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from skyshot.encoders.backbone import open_backbone
-from skyshot.encoders.image import Activations, ImageEncoder, Tower
+from skyshot.encoders.image import Activations, ImageEncoder, Tower, reopen
 from skyshot.encoders.weights import download, existing_weights, fingerprint_of
 from skyshot.support.errors import SkyshotError, first_line
 
@@ -21,9 +20,8 @@ class TimmEncoder(ImageEncoder):
         super().__init__(name, fingerprint_of(file, [architecture, SIZE]))
         self.architecture, self.file = architecture, file
 
-    @staticmethod
-    def opener() -> Callable[[str], ImageEncoder]:
-        return open_second_encoder
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen, (open_second_encoder, self.name, self.fingerprint)
 
     @cached_property
     def network(self) -> Any:

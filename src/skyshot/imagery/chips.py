@@ -95,30 +95,32 @@ class Chip:
         return None
 
 
-def require_readable(chips: Sequence[Chip]) -> None:
-    """Find every bad image before the long work starts."""
-    faults = {}
+def find_faults(chips: Sequence[Chip]) -> list[ImageError | None]:
+    """Each chip's `fault`."""
     # A PIL image decodes on first use, which two threads must not start at once.
     for chip in chips:
         if isinstance(chip.source, Image.Image):
             chip.fault()
-    batches = [chips[start : start + 32] for start in range(0, len(chips), 32)]
+    batches = [chips[start : start + 16] for start in range(0, len(chips), 16)]
+    faults: list[ImageError | None] = []
     # Decoding and hashing release the interpreter's lock, so threads help.
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_READERS))
     try:
         with progress("Reading images", len(chips)) as advance:
-            for found, batch in zip(pool.map(_faults, batches), batches, strict=True):
-                faults.update(found)
-                advance(len(batch))
+            for found in pool.map(lambda batch: [chip.fault() for chip in batch], batches):
+                faults += found
+                advance(len(found))
     finally:
         pool.shutdown(cancel_futures=True)
+    return faults
+
+
+def require_readable(chips: Sequence[Chip]) -> None:
+    """Find every bad image before the long work starts."""
+    faults = {chip.name: fault for chip, fault in zip(chips, find_faults(chips), strict=True) if fault}
     if faults:
         first, *others = faults
         raise ImageError(f"{faults[first]}" + (f" Also unusable: {some(others)}." if others else ""))
-
-
-def _faults(chips: Sequence[Chip]) -> dict[str, ImageError]:
-    return {chip.name: fault for chip in chips if (fault := chip.fault())}
 
 
 def fix_rendering(chips: Sequence[Chip], asked: Rendering) -> Rendering:

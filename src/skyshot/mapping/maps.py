@@ -125,7 +125,7 @@ def _classify(surveys: Sequence[Survey], journal: Journal, scheduler: str | None
     def jobs() -> Iterator[Job]:
         step = batch_size(device)
         for index, survey in enumerate(surveys):
-            for row in range(survey.shape[0]):
+            for row in survey.lines(0):
                 done = journal.columns_done(index, row)
                 columns = [column for column in survey.columns_in_aoi(row) if column not in done]
                 yield from ((index, row, columns[at : at + step]) for at in range(0, len(columns), step))
@@ -134,6 +134,11 @@ def _classify(surveys: Sequence[Survey], journal: Journal, scheduler: str | None
     for survey in surveys:
         ground = f" ({distance(survey.tile * survey.scene.metres)})" if survey.scene.metres else ""
         log.info(f"{survey.scene.name}: tiles of {survey.tile} pixels{ground}, every {survey.stride} pixels.")
+        if survey.step > 1:
+            log.info(
+                f"A fast model classifies a window every {survey.step * survey.stride} pixels, and blends "
+                "the cells between. One fitted with --speed exact classifies them all."
+            )
     if done := journal.count():
         log.info(f"Resuming an interrupted map, with {done:,} windows done.")
     listed, queued = tee(jobs())

@@ -38,8 +38,18 @@ class Survey:
         rows, columns = (max(0, math.ceil((side - self.tile) / self.stride)) + 1 for side in sides)
         return rows, columns
 
+    @property
+    def step(self) -> int:
+        """Every how many windows one is classified. Those closer than half a tile say much the same."""
+        return max(1, self.tile // 2 // self.stride) if self.model.recipe.speed == "fast" else 1
+
+    def lines(self, axis: int) -> list[int]:
+        """The rows or columns of windows to classify. The last is among them, for the edge's sake."""
+        last = self.shape[axis] - 1
+        return [*range(0, last, self.step), last]
+
     def columns_in_aoi(self, row: int) -> list[int]:
-        columns = np.arange(self.shape[1])
+        columns = np.array(self.lines(1))
         if self.aoi is None:
             return columns.tolist()
         left, top = columns * self.stride, row * self.stride

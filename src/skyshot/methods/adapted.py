@@ -13,7 +13,7 @@ from torch import Tensor
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.arithmetic import arithmetic
 from skyshot.encoders.blocks import Update, run_block
-from skyshot.encoders.device import batch_size, side_by_side
+from skyshot.encoders.device import batch_size, side_by_side, upload
 from skyshot.encoders.image import Picture
 from skyshot.methods.base import Features
 from skyshot.methods.prompting import SharedPrompt
@@ -29,21 +29,24 @@ class AdaptedTower(SharedPrompt):
         self, pixels: Tensor, prompts: Sequence[Tensor] = (), updates: Sequence[Update] = ()
     ) -> Tensor:
         """The first prompt's tokens follow the patches, and each later one replaces them before a block."""
-        visual = self.backbone.vision_transformer()
-        blocks = visual.transformer.resblocks
+        vit = self.first.vit or self.backbone.vision_transformer()
+        blocks = vit.blocks
         with arithmetic(self.backbone.device):
-            x = visual._embeds(pixels)
+            x = vit.tokens(pixels)
             own = x.shape[1]
             for index, block in enumerate(blocks):
                 if index < len(prompts):
-                    added = prompts[index] if index else visual.ln_pre(prompts[0])
+                    added = prompts[index] if index else vit.visual.ln_pre(prompts[0])
                     x = torch.cat([x[:, :own], added.expand(x.shape[0], -1, -1)], dim=1)
                 only = slice(1) if block is blocks[-1] else None
                 x = run_block(block, x, None, only, updates[index] if updates else None)
-            return (visual.ln_post(x[:, 0]) @ visual.proj).float()
+            return vit.embedding(x).float()
+
+    def read(self, pixels: Sequence[Tensor]) -> Features:
+        return {"embedding": self.embed(self.first.normalise(pixels[0]))}
 
     def _embedding(self, pictures: Sequence[Picture]) -> Tensor:
-        return self.embed(self.backbone.normalise(self.backbone.render(pictures)))
+        return self.read([upload(self.first.render(pictures), self.first.device)])["embedding"]
 
     def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
         device = self.backbone.device

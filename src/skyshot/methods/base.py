@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from skyshot.datasets.classes import ClassInfo, match_classes
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.fast import FastEncoder
 from skyshot.encoders.image import Feature, ImageEncoder, Picture
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
@@ -87,6 +88,8 @@ class Method(nn.Module, ABC):
         self.backbone = backbone
         self.settings = settings
         self.seen = list(seen)
+        self.first: Backbone | FastEncoder = backbone
+        """The backbone's image tower, at the model's speed."""
         self.second: ImageEncoder | None = None
         self.left_out: LeftOut | None = None
 
@@ -96,7 +99,7 @@ class Method(nn.Module, ABC):
 
     @property
     def encoders(self) -> list[ImageEncoder]:
-        return [self.backbone, self.second] if self.second else [self.backbone]
+        return [self.first, self.second] if self.second else [self.first]
 
     @property
     def view(self) -> View:
@@ -110,6 +113,11 @@ class Method(nn.Module, ABC):
 
     def features(self, pictures: Sequence[Picture], cached: bool = True) -> Features:
         return self.assemble([encoder.features(pictures, self.reads, cached) for encoder in self.encoders])
+
+    def read(self, pixels: Sequence[Tensor]) -> Features:
+        """As `features`, from each encoder's pictures on its device, in operations that can be exported."""
+        found = [encoder.run(each) for encoder, each in zip(self.encoders, pixels, strict=True)]
+        return self.assemble([{name: values.cpu() for name, values in each.items()} for each in found])
 
     def assemble(self, found: Sequence[Mapping[Feature, Tensor]]) -> Features:
         """What the scorer takes, from what the method `reads` of each encoder."""

@@ -58,9 +58,10 @@ class ClipLora(AdaptedTower):
 
     def __init__(self, backbone: Backbone, settings: ClipLoraSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(backbone, settings, seen)
+        text, image = backbone.causal_text_tower().transformer, backbone.vision_transformer()
         self.text_updates, self.image_updates = (
-            nn.ModuleList(LowRank(tower.width, settings.rank, settings.dropout) for _ in tower.resblocks)
-            for tower in (backbone.causal_text_tower().transformer, backbone.vision_transformer().transformer)
+            nn.ModuleList(LowRank(width, settings.rank, settings.dropout) for _ in blocks)
+            for width, blocks in ((text.width, text.resblocks), (image.width, image.blocks))
         )
 
     def embed(self, pixels: Tensor) -> Tensor:

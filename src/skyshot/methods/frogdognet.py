@@ -133,11 +133,12 @@ class FrogDogNet(ConditionedPrompt):
 
 def fourier_filter(x: Tensor, k: int, keep: str = "lowest") -> Tensor:
     """Keep k two-sided Fourier coefficients of each row, which are k // 2 + 1 bins of the real transform."""
-    spectrum, bins = torch.fft.rfft(x), k // 2 + 1
+    spectrum = torch.view_as_real(torch.fft.rfft(x))  # ONNX has no complex numbers.
     if keep == "lowest":
-        return torch.fft.irfft(spectrum[..., :bins], n=x.shape[-1])
-    rank = spectrum.abs().argsort(descending=True).argsort()
-    return torch.fft.irfft(spectrum * (rank < bins), n=x.shape[-1])
+        rank = torch.arange(spectrum.shape[-2], device=x.device)
+    else:
+        rank = spectrum.norm(dim=-1).argsort(descending=True).argsort()
+    return torch.fft.irfft(torch.view_as_complex(spectrum * (rank <= k // 2)[..., None]), n=x.shape[-1])
 
 
 def alignment_loss(text: Tensor, anchors: Tensor) -> Tensor:

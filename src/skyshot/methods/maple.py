@@ -30,11 +30,11 @@ class MaPLe(AdaptedTower):
 
     def __init__(self, backbone: Backbone, settings: MaPLeSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(backbone, settings, seen)
-        towers = backbone.causal_text_tower().transformer, backbone.vision_transformer().transformer
-        depth, count = min(settings.depth, *(len(each.resblocks) for each in towers)), settings.context_tokens
+        text, image = backbone.causal_text_tower().transformer, backbone.vision_transformer()
+        depth, count = min(settings.depth, len(text.resblocks), len(image.blocks)), settings.context_tokens
         phrases = [" ".join(WORDS[:count]), *[""] * (depth - 1)]
         self.text_prompts = nn.ParameterList(initial_context(backbone, phrase, count) for phrase in phrases)
-        first, later = (nn.Linear(towers[0].width, towers[1].width) for _ in range(2))
+        first, later = (nn.Linear(text.width, image.width) for _ in range(2))
         self.couplings = nn.ModuleList([first, *(copy.deepcopy(later) for _ in range(depth - 1))])
 
     def embed(self, pixels: Tensor) -> Tensor:

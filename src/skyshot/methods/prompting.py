@@ -126,6 +126,8 @@ def in_batches(tree: PromptTree, logits: Callable[[Features], Tensor]) -> Scorer
     step = max(1, TOKENS_AT_ONCE // tree.nodes) * (1 if tree.device.type == "cpu" else 16)
 
     def score(features: Features) -> Tensor:
+        if torch.compiler.is_exporting():  # A graph has no loops, and its caller chooses the batch.
+            return logits({name: all_.to(tree.device) for name, all_ in features.items()})
         starts = range(0, len(features["embedding"]), step)
         batches = (
             {name: all_[at : at + step].to(tree.device) for name, all_ in features.items()} for at in starts

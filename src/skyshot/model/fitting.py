@@ -44,7 +44,10 @@ def fit_model(
     shots, unlabelled = shots.shown(rendering), [chip.shown(rendering) for chip in unlabelled]
     require_readable([*shots.chips, *unlabelled])
 
-    method = recipe.build(seen)
+    identities = [chip.identity for chip in shots.chips]
+    tile = round(median((each.width * each.height) ** 0.5 for each in identities))
+    recipe = recipe.for_tile(tile)
+    method = recipe.build(seen, tile)
     if classes != seen:
         method.scorer(classes)  # A name that cannot be scored is refused before the long work.
     pool = _pool(unlabelled, shots, recipe.seed)
@@ -55,10 +58,9 @@ def fit_model(
     guesses = _guess(method, pool, classes) if unlabelled and not method.needs_unlabelled else None
     if guesses:
         both = shots.with_guesses(guesses)
-        method = recipe.build(both.classes)
+        method = recipe.build(both.classes, tile)
         method.fit(both, recipe.seed)
 
-    identities = [chip.identity for chip in shots.chips]
     grounds = [each.ground for each in identities if each.ground]
     alike = len(grounds) == len(identities) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
     model = Model(
@@ -66,7 +68,7 @@ def fit_model(
         method,
         classes,
         rendering=replace(rendering, ground=median(grounds) if alike else None),
-        tile=round(median((each.width * each.height) ** 0.5 for each in identities)),
+        tile=tile,
         fitted_on=frozenset(each.digest for each in identities if learns),
         adapted_to=frozenset(chip.digest for chip in pool if guesses or method.needs_unlabelled),
         review=review,

@@ -11,7 +11,7 @@ import torch
 from skyshot.datasets.classes import ClassInfo, ClassSpec, check_classes, label_order, parse_classes, renamed
 from skyshot.datasets.names import fold
 from skyshot.encoders.device import batch_size
-from skyshot.imagery.chips import AS_STORED, Chip, require_readable
+from skyshot.imagery.chips import AS_STORED, Chip, find_faults, require_readable
 from skyshot.imagery.rendering import Rendering
 from skyshot.methods import method_named
 from skyshot.methods.base import Method, Scorer
@@ -52,6 +52,7 @@ class Model:
         check_classes(classes)
         if method_named(recipe.method).learns:
             raise UsageError(f"{recipe.method} needs labelled images. For names alone, choose zero-shot.")
+        recipe = replace(recipe, speed=recipe.speed or "exact")
         return Model(recipe, recipe.build([]), list(classes), recipe.rendering)
 
     def with_classes(self, classes: ClassSpec, others: Sequence[ClassInfo] = ()) -> "Model":
@@ -121,7 +122,7 @@ class Model:
 
 def _classify(model: Model, chips: Sequence[Chip]) -> list[np.ndarray | ImageError]:
     shown = [chip.shown(model.rendering) for chip in chips]
-    faults = [chip.fault() for chip in shown]
+    faults = find_faults(shown)
     sound = [chip for chip, fault in zip(shown, faults, strict=True) if not fault]
     rows = iter(model.score(sound) if sound else ())
     return [fault or next(rows) for fault in faults]

@@ -21,7 +21,7 @@ from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -46,6 +46,7 @@ def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
         "settings": method.settings.model_dump(),
         "shots": recipe.shots,
         "seed": recipe.seed,
+        "speed": recipe.speed,
         "backbone": {
             "name": backbone.name,
             "activation": "quick_gelu" if backbone.weights.quick_gelu else "gelu",
@@ -85,9 +86,15 @@ def load_model(
     )
     chosen = {**stored.settings, **moved, **(settings or {})}
     recipe = Recipe(
-        stored.method, backbone or stored.backbone, chosen, about["shots"], about["seed"], trained
+        stored.method,
+        backbone or stored.backbone,
+        chosen,
+        about["shots"],
+        about["seed"],
+        trained,
+        about["speed"],
     )
-    method = recipe.build([ClassInfo(**each) for each in about["seen_classes"]])
+    method = recipe.build([ClassInfo(**each) for each in about["seen_classes"]], about["tile"])
     options = ["--backbone", *(f"--set {key}=..." for key in moved)]
     for encoder, fitted, option in zip(method.encoders, (about["backbone"], second), options, strict=False):
         if encoder.fingerprint != fitted["fingerprint"]:
@@ -127,6 +134,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         ) from error
     if metadata.get("sha256") != _checksum(metadata["skyshot"], tensors):
         raise SkyshotError(f"{path} is damaged: its content does not match its checksum. {remedy}")
+    if about["format_version"] == 1:
+        about["speed"] = "exact"
     return about, tensors
 
 

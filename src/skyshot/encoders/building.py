@@ -1,0 +1,130 @@
+"""Builds the networks that a checkpoint holds."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from skyshot.encoders.weights import Weights
+from skyshot.support.errors import SkyshotError, first_line
+
+# What open_clip assumes where a configuration is silent.
+CLIP_PIXELS = {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)}
+
+
+def build_clip(weights: Weights) -> Any:
+    """Both towers, by open_clip."""
+    import open_clip
+
+    try:
+        with _unfilled():
+            model = open_clip.create_model(
+                weights.architecture,
+                load_weights=False,
+                pretrained_text=False,
+                quick_gelu=weights.quick_gelu,
+            )
+        open_clip.load_checkpoint(model, str(weights.file), strict=True, weights_only=True)
+    except Exception as error:  # Each checkpoint format and architecture fails in its own way.
+        raise SkyshotError(
+            f"Cannot load {weights.file} as {weights.name} ({first_line(error)}). "
+            "Check the architecture, or delete the file and download it again."
+        ) from error
+    for module in list(model.modules()):
+        if type(getattr(module, "gelu", None)).__name__ == "QuickGELU":
+            module.gelu = _QuickGELU()
+    return model.eval().requires_grad_(False)
+
+
+def build_plain_vit(weights: Weights) -> Any:
+    """The image tower alone, in open_clip's shape, or None if it is not a vision transformer of CLIP's kind.
+
+    Importing open_clip and loading the text tower would take most of the time of a short prediction.
+    """
+    try:
+        with _unfilled():
+            visual = _plain_vit(**weights.config["model_cfg"])
+        with safe_open(weights.file, "pt") as file:
+            names = [name for name in file.keys() if name.startswith("visual.")]  # noqa: SIM118
+            visual.load_state_dict({name.removeprefix("visual."): file.get_tensor(name) for name in names})
+    except (KeyError, TypeError, RuntimeError, SafetensorError):
+        return None  # open_clip builds all else, and says what is wrong with a file.
+    given = weights.config.get("preprocess_cfg") or {}
+    visual.preprocess_cfg = {key: given.get(key) or usual for key, usual in CLIP_PIXELS.items()}
+    return visual.eval().requires_grad_(False)
+
+
+def _plain_vit(embed_dim: int, vision_cfg: dict[str, Any], text_cfg: Any, quick_gelu: bool = False) -> Any:
+    """Any option that is not a parameter here raises a TypeError."""
+
+    def block(width: int, heads: int) -> nn.Module:
+        gelu = _QuickGELU() if quick_gelu else nn.GELU()
+        mlp = {"c_fc": nn.Linear(width, 4 * width), "gelu": gelu, "c_proj": nn.Linear(4 * width, width)}
+        return _module(
+            ln_1=nn.LayerNorm(width),
+            attn=nn.MultiheadAttention(width, heads),
+            ls_1=nn.Identity(),
+            ln_2=nn.LayerNorm(width),
+            mlp=nn.Sequential(OrderedDict(mlp)),
+            ls_2=nn.Identity(),
+        )
+
+    def tower(image_size: int, layers: int, width: int, patch_size: int, head_width: int = 64) -> nn.Module:
+        blocks = nn.ModuleList(block(width, width // head_width) for _ in range(layers))
+        return _module(
+            conv1=nn.Conv2d(3, width, patch_size, patch_size, bias=False),
+            class_embedding=nn.Parameter(torch.empty(width)),
+            positional_embedding=nn.Parameter(torch.empty((image_size // patch_size) ** 2 + 1, width)),
+            ln_pre=nn.LayerNorm(width),
+            transformer=_module(resblocks=blocks),
+            ln_post=nn.LayerNorm(width),
+            proj=nn.Parameter(torch.empty(width, embed_dim)),
+            image_size=(image_size, image_size),
+        )
+
+    return tower(**vision_cfg)
+
+
+def _module(**parts: Any) -> nn.Module:
+    module = nn.Module()
+    for name, part in parts.items():
+        setattr(module, name, part)
+    return module
+
+
+class _QuickGELU(nn.Module):
+    """x·sigmoid(1.702x), in place where no gradient is needed: the temporaries cost a tenth of a pass."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return F.silu(1.702 * x) / 1.702
+        return F.silu(x.mul_(1.702), inplace=True).div_(1.702)
+
+
+class _SkipInit(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _unfilled() -> Iterator[None]:
+    """Build a network without drawing the random weights that a checkpoint is about to replace."""
+    factory_log = logging.getLogger("open_clip.factory")
+    level = factory_log.level
+    factory_log.setLevel(logging.ERROR)  # It would warn that no weights were loaded.
+    try:
+        with _SkipInit(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        factory_log.setLevel(level)

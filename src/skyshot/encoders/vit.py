@@ -1,0 +1,46 @@
+"""Runs a vision transformer of CLIP's kind, on its own grid of patches or on a coarser one."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from skyshot.encoders.blocks import run_block
+from skyshot.encoders.image import Activations, Tower
+
+
+class VisionTransformer:
+    def __init__(self, visual: Any, share: float = 1) -> None:
+        """`visual` has the shape of open_clip's, and is never altered. `share` shrinks its input's side."""
+        self.visual, self.blocks = visual, visual.transformer.resblocks
+        self.positions, size = visual.positional_embedding, max(visual.image_size)
+        self.width = self.positions.shape[1]
+        if share < 1:
+            own = math.isqrt(len(self.positions) - 1)
+            side = max(1, round(share * own))
+            grid = self.positions[1:].T.reshape(1, -1, own, own)
+            coarse = F.interpolate(grid.cpu(), (side, side), mode="bicubic", antialias=True).to(grid.device)
+            self.positions = torch.cat([self.positions[:1], coarse[0].flatten(1).T])
+            size = side * visual.conv1.stride[0]
+        self.tower = Tower(size, visual.preprocess_cfg["mean"], visual.preprocess_cfg["std"])
+
+    def tokens(self, pixels: Tensor) -> Tensor:
+        """What the first block reads: the class token, then the patches."""
+        patches = self.visual.conv1(pixels).flatten(2).mT
+        first = self.visual.class_embedding.expand(patches.shape[0], 1, -1)
+        return self.visual.ln_pre(torch.cat([first, patches], dim=1) + self.positions)
+
+    def embedding(self, tokens: Tensor) -> Tensor:
+        return self.visual.ln_post(tokens[:, 0]) @ self.visual.proj
+
+    def activations(self, pixels: Tensor, last_patches: bool = True) -> Activations:
+        """Without `last_patches`, the last block skips the patches. The embedding stays the same."""
+        x, patches, classes = self.tokens(pixels), [], []
+        for block in self.blocks:
+            whole = last_patches or block is not self.blocks[-1]
+            before, x = x, run_block(block, x, only=None if whole else slice(1))
+            patches.append((x if whole else before)[:, 1:])
+            classes.append(x[:, :1])
+        return Activations(self.embedding(x), patches, classes)
