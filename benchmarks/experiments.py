@@ -26,12 +26,12 @@ EUROSAT_4 = "base-to-new DATA/eurosat --shots 4 --backbone ViT-B/16 --backbone R
 RSICD, FGSC = "base-to-new DATA/rsicd --shots 16", "base-to-new DATA/fgsc23 --shots 4"
 TRANSFER = (
     "DATA/rsicd --target DATA/ucmerced --target DATA/resisc45-12 --match benchmarks/shared_classes.csv "
-    f"--shots 4 --seeds 1 {PLAIN} {methods('coop cocoop frogdognet')}"
+    "--shots 4 --seeds 1"
 )
+SHORT_FROG = "--method frogdognet --set epochs=10"
 CLOSED = "few-shot DATA/eurosat --shots 16 --seeds 1"
-SHIP_ABLATION = f"{FGSC} --seeds 1 --method ship-prompt"
-FROG_ABLATION = "base-to-new DATA/rsicd --shots 4 --method frogdognet"
-FROG_SWEEP = "base-to-new DATA/eurosat --shots 4 --seeds 1 --method frogdognet"
+SHIP_ABLATION = f"{FGSC} --seeds 1 --method ship-prompt --set epochs=30"
+FROG_ABLATION = "base-to-new DATA/rsicd --shots 4 --seeds 1 --method frogdognet"
 
 EXPERIMENTS = {
     "eurosat-baselines": f"{EUROSAT_16} --seeds 1 "
@@ -41,19 +41,18 @@ EXPERIMENTS = {
     "eurosat-closed-set": f"{CLOSED} {methods('erm dann linear-probe')}",
     "rsicd-frogdognet": f"{RSICD} --method frogdognet",
     "fgsc23-ship-prompt": f"{FGSC} --method ship-prompt",
-    "fgsc23-baselines": f"{FGSC} {SHIP_BASELINES}",
     "rsicd-baselines": f"{RSICD} {methods('coop cocoop')}",
     "eurosat-4-ship-prompt": f"{EUROSAT_4} --method ship-prompt {PLAIN}",
+    "rsicd-cross-dataset": f"cross-dataset {TRANSFER} {PLAIN} --method coop",
+    "fgsc23-baselines": f"{FGSC} {SHIP_BASELINES}",
+    "rsicd-alignment": f"{FROG_ABLATION} --sweep alignment=0,0.5",
     "eurosat-4-baselines": f"{EUROSAT_4} {SHIP_BASELINES}",
-    "rsicd-cross-dataset": f"cross-dataset {TRANSFER}",
-    "rsicd-domain": f"domain {TRANSFER} {methods('erm dann')}",
-    "eurosat-class-specific": f"{CLOSED} --method coop --set class_specific=true",
-    "eurosat-clip-lora": f"{EUROSAT_16} --seeds 1 --method clip-lora --set epochs=5",
-    "fgsc23-no-hierarchy": f"{SHIP_ABLATION} --set hierarchy=false --sweep prior=true,false",
-    "fgsc23-no-prior": f"{SHIP_ABLATION} --set prior=false",
-    "rsicd-alignment": f"{FROG_ABLATION} --seeds 1 --sweep alignment=0,0.5,8",
-    "rsicd-no-fourier": f"{FROG_ABLATION} --seeds 1 --set fourier=false",
-    "eurosat-k": f"{FROG_SWEEP} --sweep k=50,200,350,512",
+    "rsicd-domain": f"domain {TRANSFER} {PLAIN} {methods('coop erm dann')}",
+    "fgsc23-ablation": f"{SHIP_ABLATION} --sweep hierarchy=true,false --sweep prior=true,false",
+    "rsicd-no-fourier": f"{FROG_ABLATION} --set fourier=false",
+    "eurosat-clip-lora": f"{EUROSAT_16} --seeds 1 --method clip-lora --set epochs=3",
+    "rsicd-cross-dataset-frogdognet": f"cross-dataset {TRANSFER} {SHORT_FROG}",
+    "rsicd-domain-frogdognet": f"domain {TRANSFER} {SHORT_FROG}",
     "eurosat-base-to-new": f"{EUROSAT_16} {PLAIN}",
     "rsicd-base-to-new": f"{RSICD} {PLAIN}",
     "fgsc23-base-to-new": f"{FGSC} {PLAIN}",
@@ -63,6 +62,10 @@ EXPERIMENTS = {
     "eurosat-transductive": f"{EUROSAT_16} --transductive",
     "eurosat-few-shot": "few-shot DATA/eurosat --shots 1 --shots 4 --shots 16",
     "rsicd-few-shot": "few-shot DATA/rsicd --shots 1 --shots 4 --shots 16",
+    "eurosat-fast": "few-shot DATA/eurosat --shots 1 --shots 4 --shots 16 --speed fast",
+    "eurosat-base-to-new-fast": f"{EUROSAT_16} --speed fast",
+    "rsicd-fast": "few-shot DATA/rsicd --shots 16 --speed fast",
+    "fgsc23-fast": "few-shot DATA/fgsc23 --shots 16 --speed fast",
     "fgsc23-few-shot": "few-shot DATA/fgsc23 --shots 4 --shots 16",
 }
 

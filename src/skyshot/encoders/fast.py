@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from skyshot.encoders.backbone import Backbone
+from skyshot.encoders.cache import Cache
 from skyshot.encoders.image import Activations, ImageEncoder, Tower
 from skyshot.encoders.vit import VisionTransformer
 from skyshot.support.errors import UsageError
@@ -27,7 +28,9 @@ class FastEncoder(ImageEncoder):
         super().__init__(backbone.name, backbone.fingerprint)
         self.backbone, self.tile = backbone, tile
         self.share = SMALL_CHIPS_SHARE if tile and tile <= SMALL_CHIP else LARGE_CHIPS_SHARE
-        _ = self.pieces  # A backbone with no fast form is refused before any work.
+        # A backbone with no fast form is refused before any work, and others are not loaded twice for that.
+        Cache().remember(self.cache_key("size", ""), lambda: str(self.tower.size))
+        self._shapes = backbone._shapes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FastEncoder, (self.backbone, self.tile)
