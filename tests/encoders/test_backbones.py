@@ -65,7 +65,7 @@ def test_a_prediction_does_not_import_what_it_does_not_need(mini, chips, tmp_pat
     assert not imported & {"open_clip", "timm", "sklearn", "scipy", "matplotlib", "torch._dynamo"}
 
 
-def test_a_batch_too_large_for_the_device_is_split(mini, monkeypatch):
+def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch):
     backbone, pixels = open_backbone(mini), np.stack([chip("river", seed) for seed in range(7)])
     whole, activations, room = backbone.encode(pixels), backbone.activations, 2
 
@@ -77,8 +77,20 @@ def test_a_batch_too_large_for_the_device_is_split(mini, monkeypatch):
     monkeypatch.setattr(backbone, "activations", cramped)
     torch.testing.assert_close(backbone.encode(pixels), whole, atol=1e-4, rtol=0)
     room = 0
-    with pytest.raises(SkyshotError, match="lacks memory"):
-        backbone.encode(pixels)
+    result = cli("predict", chips, "--backbone", mini, "--classes", "a,b")
+    assert result.status == 1 and "ran out of memory" in result.err
+
+
+def test_the_image_tower_is_held_once(tmp_path):
+    backbone = open_backbone(make_backbone(tmp_path))
+    assert backbone.vit.visual.proj.data_ptr() == backbone.clip.visual.proj.data_ptr()
+
+
+def test_a_wrong_configuration_is_named(tmp_path):
+    config = Path(make_backbone(tmp_path), "open_clip_config.json")
+    config.write_text(config.read_text().replace('"head_width": 16, ', ""))
+    with pytest.raises(SkyshotError, match="Cannot load"):
+        embeddings(open_backbone(str(tmp_path)))
 
 
 def test_layer_statistics_are_those_of_each_block(mini):

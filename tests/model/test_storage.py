@@ -82,6 +82,15 @@ def test_other_weights_under_the_same_name_are_refused_and_moved_ones_found(save
     np.testing.assert_array_equal(moved.predict_proba(chips / "test"), expected)
 
 
+def test_no_output_replaces_the_weights_that_a_model_names(cli, saved, chips, tmp_path):
+    (model, file), weights = saved, tmp_path / "weights" / "open_clip_model.safetensors"
+    before = weights.read_bytes()
+    assert cli("predict", chips, "--model", file, "-o", weights, "--overwrite").status == 2
+    with pytest.raises(UsageError, match="one of the inputs"):
+        model.save(weights)
+    assert weights.read_bytes() == before
+
+
 def test_only_prediction_settings_change_after_the_fit(saved, chips):
     model, file = saved
     changed = Classifier.load(file, settings={"test_context": "satellite photo of a"})

@@ -61,6 +61,13 @@ def main(arguments: list[str] | None = None) -> None:
     except (SkyshotError, OSError) as error:
         console.print(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # Torch's, which is not imported here.
+            raise
+        console.print(
+            "Error: The GPU ran out of memory. Free some, lower batch_size, or set SKYSHOT_DEVICE=cpu."
+        )
+        sys.exit(1)
     finally:
         log.removeHandler(notes)
         log.propagate = True

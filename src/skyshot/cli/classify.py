@@ -224,4 +224,4 @@ def export(
     from skyshot.export.onnx_file import export_model
 
     export_model(options.open_model(model_file, classes, add_classes, backbone, settings), output)
-    log.info(f"Wrote {output}. In ONNX Runtime it gives the model's own probabilities.")
+    log.info(f"Wrote {output}, and checked it against the model in ONNX Runtime.")

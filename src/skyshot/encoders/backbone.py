@@ -12,19 +12,24 @@ from skyshot.encoders.image import Activations, ImageEncoder, Tower, reopen
 from skyshot.encoders.vit import VisionTransformer
 from skyshot.encoders.weights import Weights, find_weights, fingerprint_of
 from skyshot.support.errors import SkyshotError, UsageError, first_line
+from skyshot.support.files import protect
 
 
 class Backbone(ImageEncoder):
     def __init__(self, weights: Weights, fingerprint: str) -> None:
         super().__init__(weights.name, fingerprint)
         self.weights = weights
+        protect(weights.file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (open_backbone, self.name, self.fingerprint)
 
     @cached_property
     def clip(self) -> Any:
-        return build_clip(self.weights).to(self.device)
+        clip = build_clip(self.weights)
+        if loaded := vars(self).get("vit"):  # One copy of the image tower is enough.
+            clip.visual.load_state_dict(loaded.visual.state_dict(), assign=True)
+        return clip.to(self.device)
 
     @cached_property
     def vit(self) -> VisionTransformer | None:

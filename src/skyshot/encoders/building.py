@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -54,8 +54,8 @@ def build_plain_vit(weights: Weights) -> Any:
         with safe_open(weights.file, "pt") as file:
             names = [name for name in file.keys() if name.startswith("visual.")]  # noqa: SIM118
             visual.load_state_dict({name.removeprefix("visual."): file.get_tensor(name) for name in names})
-    except (KeyError, TypeError, RuntimeError, SafetensorError):
-        return None  # open_clip builds all else, and says what is wrong with a file.
+    except Exception:  # open_clip builds all else, and says what is wrong with a file or configuration.
+        return None
     given = weights.config.get("preprocess_cfg") or {}
     visual.preprocess_cfg = {key: given.get(key) or usual for key, usual in CLIP_PIXELS.items()}
     return visual.eval().requires_grad_(False)

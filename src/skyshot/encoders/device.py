@@ -20,8 +20,8 @@ Result = TypeVar("Result")
 
 MAX_WORKERS = 8
 LARGEST_BATCH = 128
-# What a picture takes on its way through a tower of ViT-L's size, with every block's tokens kept.
-BYTES_A_PICTURE = 64e6
+# What a picture takes on its way through a tower up to ViT-L's size, with every block's tokens kept.
+BYTES_A_PICTURE = 32e6
 
 
 def best_device() -> torch.device:

@@ -157,9 +157,7 @@ class ImageEncoder(ABC):
             return {name: values.cpu().numpy() for name, values in found.items()}
         except torch.OutOfMemoryError:
             if len(pixels) == 1:
-                raise SkyshotError(
-                    f"The GPU lacks memory for {self.name}. Free some, or set SKYSHOT_DEVICE=cpu."
-                ) from None
+                raise
         # Out here, the failed pass has let go of its memory.
         first, second = map(self.encode, np.array_split(pixels, 2))
         return {name: np.concatenate([first[name], second[name]]) for name in first}

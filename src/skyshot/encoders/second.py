@@ -10,6 +10,7 @@ from skyshot.encoders.backbone import open_backbone
 from skyshot.encoders.image import Activations, ImageEncoder, Tower, reopen
 from skyshot.encoders.weights import download, existing_weights, fingerprint_of
 from skyshot.support.errors import SkyshotError, first_line
+from skyshot.support.files import protect
 
 DINO_V2 = "timm/vit_small_patch14_dinov2.lvd142m"
 SIZE = 224
@@ -19,6 +20,7 @@ class TimmEncoder(ImageEncoder):
     def __init__(self, name: str, architecture: str, file: Path) -> None:
         super().__init__(name, fingerprint_of(file, [architecture, SIZE]))
         self.architecture, self.file = architecture, file
+        protect(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (open_second_encoder, self.name, self.fingerprint)

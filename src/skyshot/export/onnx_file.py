@@ -18,6 +18,7 @@ from skyshot.imagery.chips import Chip
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
+from skyshot.support.progress import log
 from skyshot.support.version import VERSION
 
 # Protocol buffers hold 2 GiB, of which the graph itself needs a little.
@@ -49,8 +50,13 @@ def export_model(model: Model, path: Path) -> None:
         gap = np.abs(session.run(None, {"pixels": samples})[0] - expected).max()
         if not gap < TOLERANCE:
             raise SkyshotError(
-                f"ONNX Runtime's probabilities differ from the model's by {gap:.3f}. Nothing was written."
+                f"ONNX Runtime's probabilities differ from the model's by {gap:.3f}. Nothing was written. "
+                "If this is a GPU, try again with SKYSHOT_DEVICE=cpu."
             )
+    if bands := model.rendering.bands:
+        log.warning(f"The file reads red, green and blue. Give it the bands {bands}, in that order.")
+    if scale := model.rendering.scale:
+        log.warning(f"The file reads 0 to 255. First stretch {scale[0]:g} to {scale[1]:g} over that range.")
 
 
 def _samples() -> np.ndarray:
@@ -62,9 +68,10 @@ def _samples() -> np.ndarray:
 def _trace(model: Model, samples: np.ndarray) -> Any:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    exporter_log = logging.getLogger("torch.onnx")
-    level = exporter_log.level
-    exporter_log.setLevel(logging.ERROR)  # Its notes and warnings are about its own insides.
+    # The exporter's notes and warnings are about its own insides.
+    levels = {each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    for each in levels:
+        each.setLevel(logging.ERROR)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
@@ -81,7 +88,8 @@ def _trace(model: Model, samples: np.ndarray) -> Any:
             f"({first_line(error.__cause__ or error)})."
         ) from error
     finally:
-        exporter_log.setLevel(level)
+        for each, level in levels.items():
+            each.setLevel(level)
     # The exporter notes where each operation came from, with the paths of this machine.
     return ClearMetadataAndDocStringPass()(program.model).model
 

@@ -10,6 +10,8 @@ import platformdirs
 
 from skyshot.support.errors import SkyshotError, UsageError
 
+_protected: set[Path] = set()
+
 
 def cache_folder() -> Path:
     """Where features and unfinished work are kept."""
@@ -32,6 +34,11 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | str | None
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another place.")
+
+
+def protect(path: Path) -> None:
+    """No output may replace this file. It is for inputs that no call names, such as a model's weights."""
+    _protected.add(path.resolve())
 
 
 def check_picture_name(path: Path) -> None:
@@ -61,6 +68,8 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def _require_replaceable(path: Path) -> None:
+    if path.exists() and path.resolve() in _protected:
+        raise UsageError(f"{path} is one of the inputs. Choose another output name.")
     # Moving a finished file into place would destroy a device or a pipe instead of writing to it.
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is a folder, a device or a pipe. Give the name of a file to write.")
