@@ -6,6 +6,7 @@ Cold is with an empty feature cache and the weights on disk. Warm is the same ca
 """
 
 import csv
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -14,23 +15,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from mosaic import write_mosaic
-
-from skyshot.datasets.layouts import open_dataset
-
 MODEL = "--model model.safetensors"
 API = "from skyshot import Classifier; Classifier"
 LOADED = f"{API}.load('model.safetensors')"
-# A job's call, and its usual size. Each size also has its files, such as images-40/ and scene-40.tif.
+# A job's call, and its usual size. Each size also has its files, such as images-20/ and scene-20.tif.
 JOBS = {
-    "fit, shots": ("fit DATA --shots {n} -o out.safetensors --overwrite", 2),
+    "fit, shots": ("fit DATA --shots {n} -o out.safetensors --overwrite", 1),
     "predict, one image": (f"predict images-1 {MODEL}", None),
     "predict, images": (f"predict images-{{n}} {MODEL}", 100),
     "predict, class names": ("predict images-1 --classes classes-{n}.csv", 10),
-    "evaluate --report, images": (f"evaluate images-{{n}} {MODEL} --report out.html --overwrite", 40),
-    "map, tiles": (f"map scene-{{n}}.tif {MODEL} -o out.tif --overwrite", 40),
+    "evaluate --report, images": (f"evaluate images-{{n}} {MODEL} --report out.html --overwrite", 20),
+    "map, tiles": (f"map scene-{{n}}.tif {MODEL} -o out.tif --overwrite", 20),
     "explain, images": (f"explain images-{{n}} {MODEL} -o out.png --overwrite", 1),
-    "benchmark, images": ("benchmark few-shot images-{n} --shots 1 --seeds 1 -o out.json --overwrite", 40),
+    "benchmark, images": ("benchmark few-shot images-{n} --shots 1 --seeds 1 -o out.json --overwrite", 20),
     "export": ("export model.safetensors -o out.onnx --overwrite", None),
     "demo": ("demo --overwrite", None),
     "tables": ("tables RESULTS --table out.md --plot out.png --overwrite", None),
@@ -39,22 +36,26 @@ JOBS = {
     "methods": ("methods", None),
     "datasets": ("datasets", None),
     "cache": ("cache", None),
-    "API fit, shots": (f"{API}(shots={{n}}).fit('DATA')", 2),
-    "API predict, images": (f"{LOADED}.predict('images-{{n}}')", 40),
-    "API map, tiles": (f"{LOADED}.map('scene-{{n}}.tif', 'out.tif', overwrite=True)", 40),
+    "API fit, shots": (f"{API}(shots={{n}}).fit('DATA')", 1),
+    "API predict, images": (f"{LOADED}.predict('images-{{n}}')", 10),
+    "API map, tiles": (f"{LOADED}.map('scene-{{n}}.tif', 'out.tif', overwrite=True)", 20),
 }
 RESULTS = Path(__file__).absolute().parent / "results" / "eurosat-few-shot.json"
 
 
 def prepare(data):
+    from mosaic import write_mosaic
+
+    from skyshot.datasets.layouts import open_dataset
+
     test = open_dataset(data).test
-    for count in (1, 10, 40, 100, 400, 1000):
+    for count in (1, 10, 20, 100, 200, 1000):
         chosen = test.few_shot(max(1, count // len(test.classes)), seed=3).take(range(count))
         for chip in chosen.chips:
             link = Path(f"images-{count}", *chip.source.parts[-2:])
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(chip.source)
-        if count in (40, 400):
+        if count in (20, 200):
             write_mosaic(Path(f"scene-{count}.tif"), chosen)
         if count in (10, 100):
             with Path(f"classes-{count}.csv").open("w", newline="") as file:
@@ -81,7 +82,9 @@ def main(data, *words):
     data = Path(data).absolute()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        prepare(data)
+        # Elsewhere, since a child's peak memory starts from its parent's, and torch is large.
+        with multiprocessing.Pool(1) as pool:
+            pool.apply(prepare, [data])
         print("| Job | Size | Cold, s | Warm, s | Peak, GB |\n|---|---|---|---|---|")
         for title, (call, usual) in JOBS.items():
             if words and not any(word in title for word in words):
