@@ -55,6 +55,7 @@ def draw_results(results: Sequence[Result], path: Path) -> None:
             labels = [plain(as_written(value), 24) for value in values]
             axes.set_xticks(range(len(values)), labels, rotation=30, ha="right", rotation_mode="anchor")
         axes.set(xlabel=across, ylabel="%", title=plain(metric), axisbelow=True)
+        axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100.5 if numeric else 106))
         axes.grid(axis="y", alpha=0.3)
     legend = {
         label: mark
