@@ -45,7 +45,7 @@ def main(source, folder):
     test = test.take(np.random.default_rng(1).permutation(len(test.chips)))
     points = write_points(folder / "points.csv", train)
     for deep in (False, True):
-        model = Classifier().fit_scene(write_mosaic(folder / "train.tif", train, deep), points)
+        model = Classifier(speed="exact").fit_scene(write_mosaic(folder / "train.tif", train, deep), points)
         model.map(write_mosaic(folder / "test.tif", test, deep), folder / "map.tif", overwrite=True)
         with rasterio.open(folder / "map.tif") as file:
             cells = model.classes_[file.read(1)[::SIDE, ::SIDE].ravel() - 1]

@@ -97,3 +97,10 @@ def test_operations_are_those_of_vit_b_16():
     assert float(counted["image GFLOPs"]) == pytest.approx(image, rel=1e-3)
     assert float(counted["with padded prompts"]) == pytest.approx(image + 2 * tower(77, 512), rel=1e-3)
     assert tower(9, 512) < float(counted["scoring GFLOPs"]) < tower(11, 512)
+
+
+def test_the_results_page_is_that_of_the_result_files(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import results_page
+
+    assert results_page.page() == results_page.PAGE.read_text(encoding="utf-8")
