@@ -1,6 +1,5 @@
 """Builds the networks that a checkpoint holds."""
 
-import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from skyshot.encoders.weights import Weights
 from skyshot.support.errors import SkyshotError, first_line
+from skyshot.support.progress import quiet
 
 # What open_clip assumes where a configuration is silent.
 CLIP_PIXELS = {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)}
@@ -120,11 +120,6 @@ class _SkipInit(TorchFunctionMode):
 @contextmanager
 def _unfilled() -> Iterator[None]:
     """Build a network without drawing the random weights that a checkpoint is about to replace."""
-    factory_log = logging.getLogger("open_clip.factory")
-    level = factory_log.level
-    factory_log.setLevel(logging.ERROR)  # It would warn that no weights were loaded.
-    try:
-        with _SkipInit(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        factory_log.setLevel(level)
+    # The factory would warn that no weights were loaded.
+    with quiet("open_clip.factory"), _SkipInit(), torch.random.fork_rng(devices=[]):
+        yield

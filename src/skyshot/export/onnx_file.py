@@ -1,7 +1,6 @@
 """Writes a model's graph as ONNX, and keeps the file only if ONNX Runtime answers as the model does."""
 
 import json
-import logging
 import os
 import warnings
 from dataclasses import asdict
@@ -18,7 +17,7 @@ from skyshot.imagery.chips import Chip
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
-from skyshot.support.progress import log
+from skyshot.support.progress import log, quiet
 from skyshot.support.version import VERSION
 
 # Protocol buffers hold 2 GiB, of which the graph itself needs a little.
@@ -68,12 +67,9 @@ def _samples() -> np.ndarray:
 def _trace(model: Model, samples: np.ndarray) -> Any:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    # The exporter's notes and warnings are about its own insides.
-    levels = {each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
-    for each in levels:
-        each.setLevel(logging.ERROR)
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        # The exporter's notes and warnings are about its own insides.
+        with torch.no_grad(), quiet("torch.onnx", "onnxscript"), warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
                 Graph(model).eval(),
                 (torch.from_numpy(samples).to(model.method.backbone.device),),
@@ -87,9 +83,6 @@ def _trace(model: Model, samples: np.ndarray) -> Any:
             f"{model.recipe.method} on {model.method.backbone.name} cannot be written as ONNX "
             f"({first_line(error.__cause__ or error)})."
         ) from error
-    finally:
-        for each, level in levels.items():
-            each.setLevel(level)
     # The exporter notes where each operation came from, with the paths of this machine.
     return ClearMetadataAndDocStringPass()(program.model).model
 

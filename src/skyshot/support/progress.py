@@ -57,3 +57,16 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
             yield advance
     finally:
         _showing.reset(token)
+
+
+@contextmanager
+def quiet(*loggers: str) -> Iterator[None]:
+    """Keep other libraries' loggers to their errors for a block."""
+    levels = {each: each.level for each in map(logging.getLogger, loggers)}
+    for each in levels:
+        each.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for each, level in levels.items():
+            each.setLevel(level)
