@@ -11,6 +11,7 @@ from collections.abc import Callable
 import typer
 
 from skyshot.cli import classify, housekeeping, maps, pictures, research
+from skyshot.cli.flags import with_flags
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import console, log
 
@@ -45,7 +46,7 @@ for name, command in COMMANDS.items():
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(record.getMessage())
+        console.print(with_flags(record.getMessage()))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -59,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="skyshot")
     except (SkyshotError, OSError) as error:
-        console.print(f"Error: {error}")
+        console.print(f"Error: {with_flags(str(error))}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except RuntimeError as error:
         if type(error).__name__ != "OutOfMemoryError":  # Torch's, which is not imported here.

@@ -77,7 +77,7 @@ def fit(
     if labels:
         from skyshot.imagery.scenes import Scene
         from skyshot.mapping.fitting import label_scene
-        from skyshot.report.figures import draw_contact_sheet
+        from skyshot.report.contact_sheet import draw_contact_sheet
 
         scene, sheet = Scene(data, recipe.rendering.bands), output.with_suffix(".chips.png")
         for file in (output, sheet):

@@ -135,13 +135,13 @@ def require_names(classes: Sequence[ClassInfo], also_read: Callable[[ClassInfo],
         if not each.name:
             raise SkyshotError(
                 f"The class {each.label!r} has no name for CLIP to read, only a number. "
-                "Give the names in a CSV of label,name with --classes."
+                "Give the names in a CSV of label,name with `classes=`."
             )
         key = (fold(each.name), also_read(each) if also_read else "")
         if names.setdefault(key, each.label) != each.label:
             raise SkyshotError(
                 f"The classes {names[key]!r} and {each.label!r} are both named {each.name!r}. "
-                "Give them different names in a CSV of label,name with --classes."
+                "Give them different names in a CSV of label,name with `classes=`."
             )
 
 

@@ -80,7 +80,7 @@ class Labelled:
         if not kept.chips:
             raise SkyshotError(
                 f"None of the data's labels ({some(left)}) is among the classes "
-                f"({some(each.label for each in classes)}). Give matching classes with --classes."
+                f"({some(each.label for each in classes)}). Give matching classes with `classes=`."
             )
         spare = [classes[index].label for index in set(range(len(classes))) - set(matches)]
         # Codes such as Type-052C and Type-052D are alike by design.

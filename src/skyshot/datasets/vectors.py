@@ -37,7 +37,7 @@ def read_labelled_shapes(path: Path, field: str | None, scene: Scene) -> tuple[n
         found = fields
     if not found:
         raise UsageError(
-            f"Name the column of {path} that holds the labels with --label-field: {some(fields, 20)}."
+            f"Name the column of {path} that holds the labels with `label_field=`: {some(fields, 20)}."
         )
     shapes, labels = [], []
     for about, geometries, columns in layers:

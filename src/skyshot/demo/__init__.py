@@ -11,7 +11,7 @@ from skyshot.mapping.outputs import output_files
 from skyshot.model.fitting import fit_model
 from skyshot.model.recipe import Recipe
 from skyshot.model.storage import save_model
-from skyshot.report.figures import draw_contact_sheet
+from skyshot.report.contact_sheet import draw_contact_sheet
 from skyshot.report.tables import review_lines
 from skyshot.support.files import atomic, check_output
 from skyshot.support.progress import log

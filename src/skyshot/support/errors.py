@@ -1,4 +1,8 @@
-"""The errors that users are meant to read. Each names its cause and a remedy."""
+"""The errors that users are meant to read. Each names its cause and a remedy.
+
+A message names an argument as Python spells it, between backticks: `bands=`, `scale=(0, 3000)`,
+`overwrite=True`. The command line shows that as the flag.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -30,7 +30,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | str | None
         if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):  # noqa: PTH110
             raise UsageError(f"{path} is one of the inputs. Choose another output name.")
         if not overwrite:
-            raise UsageError(f"{path} exists. Choose another name, or add --overwrite.")
+            raise UsageError(f"{path} exists. Choose another name, or add `overwrite=True`.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"Cannot write {path}: {nearest} is not a writable folder. Choose another place.")
