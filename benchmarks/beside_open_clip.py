@@ -19,10 +19,10 @@ from PIL import Image
 
 from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
-from skyshot.encoders.cache import Cache
 from skyshot.encoders.device import best_device, hardware
 from skyshot.encoders.weights import OPENAI
 from skyshot.model.recipe import Recipe
+from skyshot.support.cache import Cache
 
 ROUNDS, IMAGES, THEIR_BATCH = 3, 64, 16
 MOSAIC_CHIPS = 10

@@ -9,38 +9,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from PIL import Image
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from skyshot.datasets.classes import ClassSpec, classes_of, clean_label, label_order, parse_classes
-from skyshot.datasets.labelled import Labelled
-from skyshot.datasets.layouts import open_dataset
+from skyshot.datasets.classes import ClassInfo, ClassSpec, parse_classes
 from skyshot.encoders.weights import DEFAULT_BACKBONE
-from skyshot.imagery.chips import Chip, ImageLike
-from skyshot.imagery.rendering import Rendering
-from skyshot.imagery.scenes import Scene
-from skyshot.imagery.search import find_images
-from skyshot.methods import DEFAULT_METHOD
-from skyshot.model.answers import Answers
-from skyshot.model.evaluation import evaluate
-from skyshot.model.fitting import fit_model
+from skyshot.imagery.options import ReadOptions
+from skyshot.methods import DEFAULT_METHOD, method_named
+from skyshot.model.decision import Decision
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
-from skyshot.model.storage import load_model, save_model
+from skyshot.model.storage import save_model
 from skyshot.support.errors import UsageError
 from skyshot.support.files import check_output, check_picture_name
+from skyshot.workflows.evaluating import measure
+from skyshot.workflows.fitting import Training, training_on_scene
+from skyshot.workflows.inputs import Images, as_chips, as_labelled, files_of, label_values
+from skyshot.workflows.models import NAMES_METHOD, model_from_file, model_from_names
 
 if TYPE_CHECKING:
-    from skyshot.mapping.outputs import ClassArea
+    from skyshot.mapping.output.files import ClassArea
 
-Images = ImageLike | Iterable[ImageLike]
 PathLike = str | os.PathLike[str]
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
     """Classifies overhead images from a few labelled examples, or from class names alone.
+
+    An image is a path, a PIL image, or an array of height × width × bands. A folder stands for its images.
 
     Parameters
     ----------
@@ -81,6 +78,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.speed = speed
 
     def set_params(self, **params: Any) -> Self:
+        """Change the parameters.
+
+        Parameters
+        ----------
+        params : the constructor's, or `settings__KEY` for one setting.
+        """
         nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
         super().set_params(**params)
         if nested:
@@ -91,35 +94,76 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def fit(self, X: Images, y: Iterable[Any] | None = None, unlabelled: Images = ()) -> Self:
-        """Fit on a data set's path, or on images (paths, PIL images, arrays) and their labels."""
+        """Fit on labelled chips.
+
+        Parameters
+        ----------
+        X : the images, or the path of a labelled data set.
+        y : one label an image. None with a data set.
+        unlabelled : more images, without labels, to learn from too.
+        """
         recipe, labels = self._recipe(), None if y is None else list(y)
-        model = self._fit(_labelled(X, labels, "train"), recipe, _chips(unlabelled))
-        self.model_ = replace(model, label_values=_label_values(labels or []))
+        model = (
+            Training(as_labelled(X, labels, "train"), recipe).among(self.classes).fit(as_chips(unlabelled))
+        )
+        self.model_ = replace(model, label_values=label_values(labels or []))
         return self
 
     def fit_scene(
-        self, scene: PathLike, labels: PathLike, label_field: str | None = None, tile: int | None = None
+        self,
+        scene: PathLike,
+        labels: PathLike,
+        label_field: str | None = None,
+        tile: int | None = None,
+        unlabelled: Images = (),
     ) -> Self:
-        """Fit on a raster, at the points and polygons of a GIS file or a CSV of longitude and latitude."""
-        from skyshot.mapping.fitting import label_scene
+        """Fit on a scene, at the shapes that were drawn on it.
 
-        recipe = self._recipe()
-        opened = Scene(Path(scene), recipe.rendering.bands)
-        self.model_ = self._fit(*label_scene(opened, Path(labels), label_field, tile, recipe))
+        Parameters
+        ----------
+        scene : a raster or a product.
+        labels : a GIS file of points, lines or polygons, or a table of coordinates.
+        label_field : their column of labels, if it is not plain which.
+        tile : the side in pixels of the chips that are cut.
+        unlabelled : more images, without labels, to learn from too.
+        """
+        training = training_on_scene(Path(scene), Path(labels), label_field, tile, self._recipe())
+        self.model_ = training.among(self.classes).fit(as_chips(unlabelled))
         return self
 
     def map(
-        self, scenes: PathLike | Iterable[PathLike], output: PathLike, **options: Any
+        self,
+        scenes: PathLike | Iterable[PathLike],
+        output: PathLike,
+        *,
+        tile: int | None = None,
+        stride: int | None = None,
+        aoi: PathLike | None = None,
+        mask: PathLike | None = None,
+        min_confidence: float = 0,
+        scheduler: str | None = None,
+        overwrite: bool = False,
     ) -> "list[ClassArea]":
-        """Write a map, and return each class's area. The options are `skyshot map`'s:
+        """Write a map, and return each class's area.
 
-        tile, stride, aoi, mask, min_confidence, scheduler and overwrite.
+        Parameters
+        ----------
+        scenes : one or more rasters or products.
+        output : a .tif, .gpkg or .geojson file.
+        tile : the side of a window in pixels. By default it has the size of the model's chips on the ground.
+        stride : the step between windows. The tile by default.
+        aoi : polygons outside which nothing is mapped.
+        mask : polygons to leave out, or a raster that is not 0 where they are.
+        min_confidence : from 0 to 1. Places under it are marked unsure.
+        scheduler : the address of a Dask cluster to spread the work over.
+        overwrite : whether to replace an existing map.
         """
         from skyshot.mapping.maps import MapOptions, make_map
 
         paths = [Path(scenes)] if isinstance(scenes, str | os.PathLike) else [Path(each) for each in scenes]
-        options |= {key: Path(options[key]) for key in ("aoi", "mask") if options.get(key)}
-        return make_map(self._fitted(), paths, Path(output), MapOptions(**options))
+        inside, hidden = (Path(each) if each else None for each in (aoi, mask))
+        options = MapOptions(tile, stride, inside, hidden, min_confidence, scheduler, overwrite)
+        return make_map(self._fitted(), paths, Path(output), options)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -136,28 +180,60 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Leave-one-out accuracy, confusions and doubtful labels, straight after a `layer-probe` fit."""
         return self._fitted().review
 
+    def transform(self, X: Images) -> np.ndarray:
+        """The frozen encoders' unit embeddings, joined: images × features. A fit does not change them.
+
+        Parameters
+        ----------
+        X : the images.
+        """
+        from skyshot.workflows.embedding import embed
+
+        return embed(as_chips(X), self._recipe(), getattr(self, "model_", None))
+
     def predict_proba(self, X: Images) -> np.ndarray:
-        return self._fitted().probabilities(_chips(X))
+        """Probabilities, images × `classes_`.
+
+        Parameters
+        ----------
+        X : the images.
+        """
+        return self._fitted().probabilities(as_chips(X))
 
     def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> np.ndarray:
-        """Each image's label, or its group at the level "primary" or "secondary". None where it is unsure."""
-        answers = Answers(self._fitted().classes, level, min_confidence)
-        best = [answers.top(row)[0] for row in self.predict_proba(X)]
-        positions = {label: index for index, label in enumerate(answers.labels)}
-        labels = self._values(answers.labels)[[positions[label] for label, _ in best]]
+        """Each image's label.
+
+        Parameters
+        ----------
+        X : the images.
+        level : "primary" or "secondary", to answer with the group at that level of the hierarchy.
+        min_confidence : from 0 to 1. An image under it gets None.
+        """
+        decision = Decision(self._fitted().classes, level, min_confidence)
+        best = [decision.top(row)[0] for row in self._fitted().probabilities(as_chips(X))]
+        positions = {label: index for index, label in enumerate(decision.labels)}
+        labels = self._values(decision.labels)[[positions[label] for label, _ in best]]
         if min_confidence:
             labels = labels.astype(object)
-            labels[[not answers.sure(confidence) for _, confidence in best]] = None
+            labels[[not decision.sure(confidence) for _, confidence in best]] = None
         return labels
 
     def predict_top(self, X: Images, k: int = 3, level: str | None = None) -> list[list[tuple[Any, float]]]:
-        """Each image's k likeliest labels, with their probabilities."""
+        """Each image's likeliest labels, with their probabilities.
+
+        Parameters
+        ----------
+        X : the images.
+        k : how many labels an image.
+        level : "primary" or "secondary", to answer with the groups at that level of the hierarchy.
+        """
         if k < 1:
             raise UsageError(f"k must be at least 1, not {k}.")
-        answers, values = Answers(self._fitted().classes, level), self._fitted().label_values
+        model = self._fitted()
+        decision = Decision(model.classes, level)
         return [
-            [(values.get(label, label), p) for label, p in answers.top(row, k)]
-            for row in self.predict_proba(X)
+            [(model.label_values.get(label, label), p) for label, p in decision.top(row, k)]
+            for row in model.probabilities(as_chips(X))
         ]
 
     def evaluate(
@@ -167,37 +243,61 @@ class Classifier(ClassifierMixin, BaseEstimator):
         report: PathLike | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """What `skyshot evaluate --json` prints. Unlike `score`, it leaves out the training images."""
-        data = _labelled(X, y, "test")
-        if report:
-            check_output(Path(report), overwrite, _files(data.chips))
-        result = evaluate(self._fitted(), data)
-        if report:
-            from skyshot.report.page import write_report
+        """What `skyshot evaluate --json` prints. Unlike `score`, it leaves out the training images.
 
-            write_report(self._fitted(), result, Path(report).stem, Path(report))
-        return result.summary()
+        Parameters
+        ----------
+        X : the images, or the path of a labelled data set.
+        y : one label an image. None with a data set.
+        report : an HTML page of figures and charts to write.
+        overwrite : whether to replace an existing page.
+        """
+        data, page = as_labelled(X, y, "test"), Path(report) if report else None
+        if page:
+            check_output(page, overwrite, files_of(data.chips))
+        return measure(self._fitted(), data, page.stem if page else "", page)
 
     def explain(self, X: Images, output: PathLike, label: Any = None, overwrite: bool = False) -> None:
-        """Draw where the model finds evidence for a class, its own answer by default, beside plain CLIP."""
+        """Draw where the model finds evidence for a class, beside plain CLIP.
+
+        Parameters
+        ----------
+        X : the images.
+        output : the picture to write.
+        label : the class to explain. By default, the model's answer.
+        overwrite : whether to replace an existing picture.
+        """
         from skyshot.report.explanation import draw_explanation
 
-        chips = _chips(X)
+        chips = as_chips(X)
         check_picture_name(Path(output))
-        check_output(Path(output), overwrite, _files(chips))
+        check_output(Path(output), overwrite, files_of(chips))
         draw_explanation(self._fitted(), chips, None if label is None else str(label), Path(output))
 
     def with_classes(self, classes: ClassSpec) -> Self:
-        """A copy that chooses among these classes, seen or not. Before any fit, the names alone classify."""
+        """A copy that chooses among other classes. Before any fit, the names alone classify.
+
+        Parameters
+        ----------
+        classes : labels, seen or not, or a class file.
+        """
         if hasattr(self, "model_"):
             return self._with(self.model_.with_classes(classes))
-        recipe = self._recipe()
-        if recipe.method != "zero-shot":
-            recipe = replace(recipe, method="zero-shot", settings={})
-        return self._with(Model.from_names(parse_classes(classes), recipe))
+        # Settings that only the method's fit reads have nothing to act on.
+        own, read = (method_named(each).settings_class.model_fields for each in (self.method, NAMES_METHOD))
+        settings = {
+            key: value for key, value in (self.settings or {}).items() if key in read or key not in own
+        }
+        reading = ReadOptions.parse(self.bands, self.scale)
+        return self._with(model_from_names(classes, os.fspath(self.backbone), settings, self.speed, reading))
 
     def add_classes(self, classes: ClassSpec) -> Self:
-        """A copy that chooses among these classes as well as its own."""
+        """A copy that chooses among more classes.
+
+        Parameters
+        ----------
+        classes : labels or a class file. Those that are new to the model go by name.
+        """
         return self._with(self._fitted().adding_classes(classes))
 
     def reading(
@@ -206,14 +306,33 @@ class Classifier(ClassifierMixin, BaseEstimator):
         scale: Sequence[float] | None = None,
         any_resolution: bool = False,
     ) -> Self:
-        """A copy for images whose bands, values or size on the ground differ from the training images'."""
-        return self._with(self._fitted().reading(bands, scale, any_resolution))
+        """A copy for images that differ from the training images.
+
+        Parameters
+        ----------
+        bands : their bands for red, green and blue, or their sensor.
+        scale : their values for black and white.
+        any_resolution : whether to accept chips of another size on the ground.
+        """
+        return self._with(self._fitted().reading(ReadOptions.parse(bands, scale, any_resolution)))
 
     def save(self, path: PathLike) -> None:
+        """Write the model file.
+
+        Parameters
+        ----------
+        path : the file, which is replaced if it exists.
+        """
         save_model(self._fitted(), path)
 
     def export(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write one ONNX file from pixels to probabilities."""
+        """Write one ONNX file from pixels to probabilities.
+
+        Parameters
+        ----------
+        path : the file.
+        overwrite : whether to replace an existing one.
+        """
         from skyshot.export.onnx_file import export_model
 
         check_output(Path(path), overwrite)
@@ -223,15 +342,25 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def load(
         cls, path: PathLike, backbone: str | None = None, settings: Mapping[str, Any] | None = None
     ) -> Self:
-        """`backbone` says where the same weights are now. `settings` changes those that act at prediction."""
-        model = load_model(path, backbone, settings)
+        """A fitted classifier, with the parameters that it was fitted with.
+
+        Parameters
+        ----------
+        path : the model file.
+        backbone : where the same weights are now, if they have moved.
+        settings : changes to those that act at prediction.
+        """
+        model = model_from_file(path, backbone, settings)
         recipe = model.recipe
         loaded = cls(
             recipe.method,
             backbone=recipe.backbone,
             shots=recipe.shots,
             seed=recipe.seed,
+            classes=None if recipe.classes is None else _as_argument(recipe.classes),
             settings=recipe.settings,
+            bands=recipe.reading.bands,
+            scale=recipe.reading.scale,
             speed=recipe.speed,
         )
         return loaded._with(model)
@@ -242,21 +371,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _recipe(self) -> Recipe:
-        shots = None if self.shots is None else operator.index(self.shots)
         return Recipe(
             self.method,
             os.fspath(self.backbone),
             self.settings or {},
-            shots,
+            None if self.shots is None else operator.index(self.shots),
             operator.index(self.seed),
-            Rendering.asked(self.bands, self.scale),
+            ReadOptions.parse(self.bands, self.scale),
             self.speed,
         )
-
-    def _fit(self, data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = ()) -> Model:
-        if self.classes is not None:
-            data = data.narrowed(parse_classes(self.classes, data.classes))
-        return fit_model(data, recipe, unlabelled)
 
     def _fitted(self) -> Model:
         if not hasattr(self, "model_"):
@@ -274,40 +397,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return np.array(values, dtype=object if len({type(value) for value in values}) > 1 else None)
 
 
-def _chips(images: Images) -> list[Chip]:
-    # rasterio puts bands first. Such an array is refused as one image, and not scored as several grey ones.
-    one_array = (
-        isinstance(images, np.ndarray)
-        and images.ndim == 3
-        and (images.shape[-1] <= 13 or len(images) in (3, 4, 12, 13))
-    )
-    many: Any = [images] if one_array or isinstance(images, str | os.PathLike | Image.Image) else images
-    return [
-        Chip(source)
-        for image in many
-        for source in (find_images([image]) if isinstance(image, str | os.PathLike) else [image])
-    ]
-
-
-def _files(chips: Iterable[Chip]) -> list[Path]:
-    return [chip.source for chip in chips if isinstance(chip.source, Path)]
-
-
-def _labelled(images: Images, labels: Iterable[Any] | None, part: str) -> Labelled:
-    if labels is None:
-        if not isinstance(images, str | os.PathLike):
-            raise UsageError("Give the images' labels too, or the path of a labelled data set.")
-        dataset = open_dataset(images)
-        return getattr(dataset, part) or dataset.train
-    given = list(labels)
-    if any(label is None or label != label or np.ndim(label) for label in given):
-        raise UsageError("Every image needs one label, and some are missing or are lists.")
-    chips, texts = _chips(images), [clean_label(label) for label in given]
-    if len(chips) != len(texts):
-        raise UsageError(f"There are {len(chips)} images and {len(texts)} labels. Give one label an image.")
-    return Labelled.of(chips, texts, classes_of(sorted(set(texts), key=label_order)))
-
-
-def _label_values(labels: Iterable[Any]) -> dict[str, Any]:
-    values = (label.item() if isinstance(label, np.generic) else label for label in set(labels))
-    return {clean_label(value): value for value in values if isinstance(value, int | float)}
+def _as_argument(classes: Sequence[ClassInfo]) -> list[Any]:
+    """Only the labels, where they say everything."""
+    labels = [each.label for each in classes]
+    return labels if parse_classes(labels) == list(classes) else list(classes)

@@ -139,8 +139,8 @@ def test_no_fit_sees_an_image_that_it_is_scored_on(run, target, chips, monkeypat
 
     def watched(model, test):
         digests = {chip.digest for chip in test.chips}
-        assert not digests & (model.fitted_on | model.adapted_to)
-        scored.append((len(digests), bool(model.adapted_to)))
+        assert not digests & (model.fitted_on.digests | model.adapted_to.digests)
+        scored.append((len(digests), bool(model.adapted_to.digests)))
         return evaluate(model, test)
 
     monkeypatch.setattr(protocols, "evaluate", watched)

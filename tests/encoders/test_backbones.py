@@ -9,22 +9,26 @@ import open_clip
 import pytest
 import timm
 import torch
+from heads import features_of
 from miniature import TEXT, VIT, chip, make_backbone
 from safetensors.torch import load_file, save_file
 
 from skyshot import Classifier, SkyshotError, UsageError
+from skyshot.encoders import arithmetic
 from skyshot.encoders.backbone import open_backbone
-from skyshot.encoders.prompt_tree import Prompt, PromptTree
-from skyshot.encoders.second import open_second_encoder
+from skyshot.encoders.clip_encoder import ClipEncoder
+from skyshot.encoders.image import EncoderSpec
+from skyshot.encoders.opening import open_encoder, second_encoder_spec
+from skyshot.encoders.prompt_tree import Prompt
+from skyshot.encoders.text import TextEncoder
 from skyshot.encoders.weights import OPENAI, find_weights
-from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
 
 IMAGES = [chip("forest", 0, (50, 37)), chip("river", 1, (64, 64)), chip("beach", 2, (31, 90))]
 
 
-def embeddings(encoder, images=IMAGES):
-    return encoder.features([(Chip(image), View(framing="centre")) for image in images])["embedding"]
+def embeddings(backbone):
+    return features_of(backbone.name, IMAGES, View(framing="centre")).embedding
 
 
 def assert_equals_open_clip(backbone, name):
@@ -34,7 +38,7 @@ def assert_equals_open_clip(backbone, name):
         image = model.eval().encode_image(torch.stack([preprocess(image) for image in IMAGES]))
         text = model.encode_text(open_clip.tokenize(texts))
     torch.testing.assert_close(embeddings(backbone), image, atol=1e-4, rtol=0)
-    tree = PromptTree(backbone, [Prompt([each], each) for each in texts])
+    tree = TextEncoder(backbone).tree([Prompt([each], each) for each in texts])
     torch.testing.assert_close(tree()[0], text, atol=1e-4, rtol=0)
 
 
@@ -43,6 +47,7 @@ def test_miniatures_equal_open_clip(mini, mini_resnet, tmp_path):
         assert_equals_open_clip(open_backbone(folder), f"local-dir:{folder}")
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize("name", ["ViT-B/16", "RN50"])
 def test_real_weights_equal_open_clip(name):
     assert_equals_open_clip(open_backbone(name), f"hf-hub:{OPENAI[name]}")
@@ -66,15 +71,15 @@ def test_a_prediction_does_not_import_what_it_does_not_need(mini, chips, tmp_pat
 
 
 def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch):
-    backbone, pixels = open_backbone(mini), np.stack([chip("river", seed) for seed in range(7)])
-    whole, activations, room = backbone.encode(pixels), backbone.activations, 2
+    backbone, pixels = open_encoder(EncoderSpec(mini)), np.stack([chip("river", seed) for seed in range(7)])
+    whole, activations, room = backbone.encode(pixels), ClipEncoder.activations, 2
 
-    def cramped(batch):
+    def cramped(encoder, batch):
         if len(batch) > room:
             raise torch.OutOfMemoryError
-        return activations(batch)
+        return activations(encoder, batch)
 
-    monkeypatch.setattr(backbone, "activations", cramped)
+    monkeypatch.setattr(ClipEncoder, "activations", cramped)
     torch.testing.assert_close(backbone.encode(pixels), whole, atol=1e-4, rtol=0)
     room = 0
     result = cli("predict", chips, "--backbone", mini, "--classes", "a,b")
@@ -83,7 +88,7 @@ def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch
 
 def test_the_image_tower_is_held_once(tmp_path):
     backbone = open_backbone(make_backbone(tmp_path))
-    assert backbone.vit.visual.proj.data_ptr() == backbone.clip.visual.proj.data_ptr()
+    assert backbone.plain_vit.proj.data_ptr() == backbone.clip.visual.proj.data_ptr()
 
 
 def test_a_wrong_configuration_is_named(tmp_path):
@@ -101,7 +106,7 @@ def test_layer_statistics_are_those_of_each_block(mini):
             lambda _, __, x: pieces.extend([x[:, 0], x[:, 1:].mean(1), x[:, 1:].std(1, correction=0)])
         )
     model.eval().encode_image(preprocess(IMAGES[1])[None])
-    ours = open_backbone(mini).features([(Chip(IMAGES[1]), View())], ["layers"])["layers"]
+    ours = features_of(mini, IMAGES[1:2]).outputs[0]["layers"]
     torch.testing.assert_close(ours, torch.cat(pieces, dim=1), atol=1e-4, rtol=0)
 
 
@@ -158,8 +163,56 @@ def test_a_timm_checkpoint_serves_as_second_encoder(tmp_path, architecture):
     config = {**timm.data.resolve_model_data_config(model), "input_size": (3, 224, 224), "crop_pct": 1.0}
     config["interpolation"] = "bicubic"
     expected = model.eval()(torch.stack([timm.data.create_transform(**config)(image) for image in IMAGES]))
-    encoder = open_second_encoder(f"timm/{architecture}={tmp_path / 'b.safetensors'}")
-    torch.testing.assert_close(embeddings(encoder), expected, atol=1e-4, rtol=0)
+    spec = second_encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}")
+    features = features_of(spec, IMAGES, View(framing="centre"))
+    torch.testing.assert_close(features.embedding, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "blocks", "prefix_tokens", "channel_axis"),
+    [
+        ("test_convnext", "stages", 0, 1),
+        ("swin_tiny_patch4_window7_224", "layers", 0, -1),
+        ("vit_small_patch16_dinov3", "blocks", 5, -1),
+        ("test_vit2", "blocks", 1, -1),
+    ],
+)
+def test_any_timm_model_gives_the_statistics_of_its_own_blocks(
+    tmp_path, architecture, blocks, prefix_tokens, channel_axis
+):
+    model = timm.create_model(
+        architecture, num_classes=0, **({"img_size": 224} if "vit" in architecture else {})
+    ).eval()
+    save_file(model.state_dict(), tmp_path / "b.safetensors")
+    spec, outputs = second_encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}"), []
+    encoder, pixels = open_encoder(spec), np.array(chip("river", 0, (224, 224)))[None]
+    for block in getattr(model, blocks):
+        block.register_forward_hook(
+            lambda _, __, x: outputs.append(x.movedim(channel_axis, -1).flatten(1, -2))
+        )
+    embedding, found = model(encoder.normalise(torch.from_numpy(pixels)).cpu()), encoder.encode(pixels)
+    np.testing.assert_allclose(found["embedding"], embedding.detach(), atol=1e-3)
+    means, deviations = (
+        encoder.layout.by_block(torch.from_numpy(found["layers"]), name) for name in ("mean", "std")
+    )
+    assert len(outputs) > 3
+    for tokens, mean, deviation in zip(
+        outputs, means[-len(outputs) :], deviations[-len(outputs) :], strict=True
+    ):
+        torch.testing.assert_close(mean, tokens[:, prefix_tokens:].mean(dim=1), atol=1e-3, rtol=0)
+        torch.testing.assert_close(
+            deviation, tokens[:, prefix_tokens:].std(dim=1, correction=0), atol=1e-3, rtol=0
+        )
+
+
+def test_the_towers_run_without_torchs_private_operator(mini, monkeypatch):
+    def removed(*arguments):
+        raise AttributeError("_linear_pointwise")
+
+    expected = features_of(mini, IMAGES, stored=False).embedding
+    monkeypatch.setattr(arithmetic, "_product", removed)
+    monkeypatch.setattr(arithmetic, "_one_dnn_pays", arithmetic._one_dnn_pays.__wrapped__)
+    torch.testing.assert_close(features_of(mini, IMAGES, stored=False).embedding, expected, atol=1e-4, rtol=0)
 
 
 def test_no_network_gives_one_clear_message(tmp_path, chips):

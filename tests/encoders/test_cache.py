@@ -5,27 +5,27 @@ import sys
 import numpy as np
 import pytest
 import torch
+from heads import features_of
 from miniature import chip, make_backbone
 from PIL import Image
 
-from skyshot.encoders import cache as cache_module
-from skyshot.encoders.backbone import Backbone, open_backbone
-from skyshot.encoders.cache import Cache
-from skyshot.encoders.device import side_by_side
-from skyshot.imagery.chips import Chip
+from skyshot.encoders.clip_encoder import ClipEncoder
+from skyshot.encoders.device import parallel_map
 from skyshot.imagery.views import View
+from skyshot.support import cache as cache_module
+from skyshot.support.cache import Cache
 
 PLAIN = View()
 
 
-def embed(backbone, image, view=PLAIN, cached=True):
-    return open_backbone(backbone).features([(Chip(image), view)], cached=cached)["embedding"]
+def embed(backbone, image, view=PLAIN, stored=True):
+    return features_of(backbone, [image], view, stored).embedding
 
 
 def test_an_image_is_encoded_once_whatever_file_holds_it(mini, tmp_path, monkeypatch):
     first = embed(mini, chip("river", 0))
     chip("river", 0).save(tmp_path / "copy.bmp")
-    monkeypatch.setattr(Backbone, "activations", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr(ClipEncoder, "activations", lambda *_: pytest.fail("encoded again"))
     assert torch.equal(embed(mini, tmp_path / "copy.bmp"), first)
 
 
@@ -35,7 +35,7 @@ def test_never_returns_features_of_other_pixels_or_views(mini):
     changed[10, 20, 0] ^= 128
     views = [
         View(),
-        View(turn=1),
+        View(symmetry=1),
         View(crop=1),
         View(crop=2),
         View(crop=1, min_area=0.9),
@@ -43,7 +43,7 @@ def test_never_returns_features_of_other_pixels_or_views(mini):
     ]
     cases = [(image, view) for image in (pixels, changed, pixels.reshape(48, 32, 3)) for view in views]
     for image, view in cases * 2:
-        assert torch.equal(embed(mini, image, view), embed(mini, image, view, cached=False))
+        assert torch.equal(embed(mini, image, view), embed(mini, image, view, stored=False))
 
 
 def test_never_returns_features_of_other_weights_under_the_same_name(tmp_path):
@@ -52,7 +52,7 @@ def test_never_returns_features_of_other_weights_under_the_same_name(tmp_path):
         folder = make_backbone(tmp_path, **options)
         os.utime(tmp_path / "open_clip_model.safetensors", (0, 0))
         seen.append(embed(folder, image))
-        assert torch.equal(seen[-1], embed(folder, image, cached=False))
+        assert torch.equal(seen[-1], embed(folder, image, stored=False))
     assert not torch.equal(seen[0], seen[1]) and not torch.equal(seen[1], seen[2])
 
 
@@ -60,7 +60,7 @@ def test_a_replaced_file_is_read_again(mini, tmp_path):
     for colour in ("red", "blue"):
         Image.new("RGB", (8, 8), colour).save(tmp_path / "a.bmp")
         os.utime(tmp_path / "a.bmp", (0, 0))
-        assert torch.equal(embed(mini, tmp_path / "a.bmp"), embed(mini, tmp_path / "a.bmp", cached=False))
+        assert torch.equal(embed(mini, tmp_path / "a.bmp"), embed(mini, tmp_path / "a.bmp", stored=False))
 
 
 def test_stays_within_its_limit_and_keeps_what_is_used(monkeypatch):
@@ -77,7 +77,7 @@ def test_stays_within_its_limit_and_keeps_what_is_used(monkeypatch):
 
 def test_two_processes_share_it():
     script = (
-        "from skyshot.encoders.cache import Cache\n"
+        "from skyshot.support.cache import Cache\n"
         "for n in range(300):\n"
         "    Cache().put({str(n): str(n).encode() * 999})\n"
         "    assert dict(Cache().get([str(n)])) == {0: str(n).encode() * 999}\n"
@@ -101,9 +101,9 @@ def test_work_goes_on_past_a_broken_cache(mini, caplog):
     assert "skyshot cache --clear" in caplog.text
 
 
-def test_batches_side_by_side_keep_their_order_and_the_thread_count():
+def test_parallel_batches_keep_their_order_and_the_thread_count():
     torch.set_num_threads(2)
-    results = list(side_by_side(lambda n: (n, torch.get_num_threads()), range(20), torch.device("cpu")))
+    results = list(parallel_map(lambda n: (n, torch.get_num_threads()), range(20), torch.device("cpu")))
     after = torch.get_num_threads()
     torch.set_num_threads(1)
     assert (results, after) == ([(n, 1) for n in range(20)], 2)

@@ -9,8 +9,8 @@ from miniature import TEXT, make_backbone
 
 from skyshot import SkyshotError
 from skyshot.encoders.backbone import open_backbone
-from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
-from skyshot.encoders.text import text_features
+from skyshot.encoders.prompt_tree import Prompt, Slot
+from skyshot.encoders.text import TextEncoder
 
 WORDS = [
     "oil",
@@ -50,7 +50,7 @@ def backbone(mini):
 @example(THOUSAND)
 def test_features_equal_encode_text(backbone, reference, names):
     texts = [f"a photo of {name}." for name in names]
-    ours = PromptTree(backbone, [Prompt([text], text) for text in texts])()[0]
+    ours = TextEncoder(backbone).tree([Prompt([text], text) for text in texts])()[0]
     torch.testing.assert_close(ours, reference.encode_text(open_clip.tokenize(texts)), atol=1e-4, rtol=0)
 
 
@@ -64,7 +64,7 @@ def test_gradients_equal_the_padded_computation(backbone, reference, names, own_
     learned = (0.02 * torch.randn(2, slots[-1][-1] + 1, 32)).requires_grad_()
     weights = torch.randn(2, len(names), 64) / len(names)
     prompts = [Prompt([*map(Slot, own), f"{name}."], name) for own, name in zip(slots, names, strict=True)]
-    ours = PromptTree(backbone, prompts)(learned)
+    ours = TextEncoder(backbone).tree(prompts)(learned)
 
     def insert(context):
         def hook(module, inputs, words):
@@ -81,27 +81,29 @@ def test_gradients_equal_the_padded_computation(backbone, reference, names, own_
 
 
 def test_a_shared_start_is_computed_once(backbone):
-    tree = PromptTree(backbone, [Prompt([f"a photo of {word}"], word) for word in ("oil", "gas", "oil")])
+    tree = TextEncoder(backbone).tree(
+        [Prompt([f"a photo of {word}"], word) for word in ("oil", "gas", "oil")]
+    )
     assert tree.nodes == 1 + 3 + 2 * 2
 
 
 def test_the_longest_prompt_fits_and_a_longer_one_is_refused_by_name(backbone):
-    assert PromptTree(backbone, [Prompt(["oil " * 75], "WB2")]).nodes == 77
+    assert TextEncoder(backbone).tree([Prompt(["oil " * 75], "WB2")]).nodes == 77
     with pytest.raises(SkyshotError, match="'WB2' is too long: 78 tokens"):
-        PromptTree(backbone, [Prompt([Slot(0), "oil " * 75], "WB2")])
+        TextEncoder(backbone).tree([Prompt([Slot(0), "oil " * 75], "WB2")])
 
 
 def test_a_name_cannot_end_the_prompt_early(backbone):
     with pytest.raises(SkyshotError, match="'odd'"):
-        PromptTree(backbone, [Prompt(["oil <end_of_text> gas"], "odd")])
+        TextEncoder(backbone).tree([Prompt(["oil <end_of_text> gas"], "odd")])
 
 
 def test_a_tower_that_looks_both_ways_runs_as_published(tmp_path):
     folder = make_backbone(tmp_path, text={**TEXT, "no_causal_mask": True, "pool_type": "last"})
     backbone, reference = open_backbone(folder), open_clip.create_model(f"local-dir:{folder}").eval()
     expected = reference.encode_text(open_clip.tokenize(["a river"]), normalize=True)
-    torch.testing.assert_close(text_features(backbone, [("a river", "river")]), expected)
+    torch.testing.assert_close(TextEncoder(backbone).features([("a river", "river")]), expected)
     with pytest.raises(SkyshotError, match="'long' is too long"):
-        text_features(backbone, [("oil " * 80, "long")])
+        TextEncoder(backbone).features([("oil " * 80, "long")])
     with pytest.raises(SkyshotError, match="causal"):
-        PromptTree(backbone, [Prompt(["a river"], "river")])
+        TextEncoder(backbone).tree([Prompt(["a river"], "river")])

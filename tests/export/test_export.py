@@ -11,7 +11,6 @@ from PIL import Image
 
 from skyshot import Classifier, SkyshotError
 from skyshot.export import graph
-from skyshot.imagery.chips import Chip
 from skyshot.imagery.views import View
 from skyshot.methods import METHODS
 
@@ -31,7 +30,7 @@ def test_resizing_is_pillows(height, width, framing):
     # Pillow may take the two passes in either order, which matters only where one overshoots black or white.
     pixels = np.random.default_rng(height).integers(50, 206, (height, width, 3), np.uint8)
     ours = graph.squared(torch.from_numpy(pixels)[None], 32, framing == "centre")[0].numpy()
-    gap = np.abs(ours - View(framing=framing).render(Chip(Image.fromarray(pixels)), 32))
+    gap = np.abs(ours - View(framing=framing).render(Image.fromarray(pixels), 32))
     assert gap.max() <= 2 and gap.mean() < 0.5
 
 

@@ -10,18 +10,25 @@ from affine import Affine
 from PIL import Image
 from rasterio.enums import ColorInterp
 from rasters import mosaic, write_raster
+from sklearn.model_selection import LeaveOneOut, cross_val_score
 
 from skyshot import Classifier, SkyshotError, UsageError
 from skyshot.imagery.chips import Chip
-from skyshot.imagery.rendering import Rendering
+from skyshot.imagery.display import Display
+from skyshot.imagery.options import ReadOptions
+from skyshot.imagery.search import images_under
 
 RGB = np.maximum(mosaic()[:64, 32:96], 1)
 DEEP = RGB.astype(np.uint16) * 10
-TO_2550 = Rendering(scale=(0, 2550))
+TO_2550 = Display(scale=(0, 2550))
 
 
-def shown(source, rendering=None):
-    return np.array(Chip(source, rendering or Rendering()).image())
+def shown(source, display=None):
+    return np.array(Chip(source).picture(display or Display()))
+
+
+def asked(bands, scale):
+    return Display().overridden(ReadOptions.parse(bands, scale))
 
 
 def stack(count, positions):
@@ -43,12 +50,12 @@ def stack(count, positions):
 )
 def test_every_format_at_every_depth(tmp_path, name, driver):
     lossless = {"reversible": True, "quality": 100} if name.endswith("jp2") else {}
-    for values, rendering in [(RGB, None), (DEEP, TO_2550)][: 1 if driver == "BMP" else 2]:
+    for values, display in [(RGB, None), (DEEP, TO_2550)][: 1 if driver == "BMP" else 2]:
         source = write_raster(tmp_path / "source.tif", values)
         rasterio.shutil.copy(source, tmp_path / name, driver=driver, **lossless)
-        np.testing.assert_array_equal(shown(tmp_path / name, rendering), RGB)
+        np.testing.assert_array_equal(shown(tmp_path / name, display), RGB)
         (tmp_path / f"{name}.aux.xml").unlink(missing_ok=True)
-        np.testing.assert_array_equal(shown(tmp_path / name, rendering), RGB)
+        np.testing.assert_array_equal(shown(tmp_path / name, display), RGB)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
@@ -77,7 +84,7 @@ def test_every_kind_of_nodata_is_filled_alike(tmp_path):
         (write_raster(tmp_path / "low.tif", np.nan_to_num(nan, nan=-3e38), nodata=-3e38), (0, 1)),
         (nan, (0, 1)),
     ]:
-        np.testing.assert_allclose(shown(source, Rendering(scale=scale)), expected, atol=1)
+        np.testing.assert_allclose(shown(source, Display(scale=scale)), expected, atol=1)
     with pytest.raises(SkyshotError, match="nothing but nodata"):
         shown(write_raster(tmp_path / "void.tif", RGB * 0, nodata=0))
 
@@ -111,7 +118,7 @@ def test_near_infrared_that_gdal_calls_alpha_hides_nothing(tmp_path):
 )
 def test_bands_come_from_metadata_presets_or_numbers(tmp_path, count, positions, attributes, bands):
     path = write_raster(tmp_path / "a.tif", stack(count, positions), attributes=attributes)
-    np.testing.assert_array_equal(shown(path, Rendering.asked(bands, "0,2550")), RGB)
+    np.testing.assert_array_equal(shown(path, asked(bands, "0,2550")), RGB)
 
 
 @pytest.mark.parametrize(
@@ -124,24 +131,24 @@ def test_bands_come_from_metadata_presets_or_numbers(tmp_path, count, positions,
     ],
 )
 def test_ambiguous_bands_are_refused_with_the_option(tmp_path, count, options, bands):
-    with pytest.raises(SkyshotError, match=rf"a\.tif has {count} bands.*--bands"):
+    with pytest.raises(SkyshotError, match=rf"a\.tif has {count} bands.*`bands="):
         shown(
             write_raster(tmp_path / "a.tif", stack(count, [0, 1, 2]), **options),
-            Rendering.asked(bands, "0,9"),
+            asked(bands, "0,9"),
         )
 
 
 @pytest.mark.parametrize(("bands", "scale"), [("0,1,2", None), ("1,2", None), ("modis", None), (None, "5,5")])
 def test_impossible_options_are_refused(bands, scale):
     with pytest.raises(UsageError):
-        Rendering.asked(bands, scale)
+        asked(bands, scale)
 
 
 def test_a_huge_chip_is_refused_unread(tmp_path):
     rasterio.open(
         tmp_path / "a.tif", "w", "GTiff", 90_000, 90_000, 3, dtype="uint8", tiled=True, sparse_ok=True
     ).close()
-    with pytest.raises(SkyshotError, match=r"limit.*skyshot map"):
+    with pytest.raises(SkyshotError, match=r"limit.*make a map"):
         shown(tmp_path / "a.tif")
 
 
@@ -153,16 +160,16 @@ def greys(levels, dtype=np.uint16):
 def test_one_scaling_is_stored_so_brightness_can_tell_classes_apart(mini, tmp_path):
     Classifier(backbone=mini).fit(greys([900, 1000, 3000, 3100]), [0, 0, 1, 1]).save(tmp_path / "m")
     model = Classifier.load(tmp_path / "m")
-    assert model.model_.rendering.scale == pytest.approx((875, 3190), abs=10)
+    assert model.model_.display.scale == pytest.approx((875, 3190), abs=10)
     assert [model.predict([each])[0] for each in greys([950, 2900])] == [0, 1]
     for other in (greys([100], np.uint8), greys([0.3], np.float32), greys([3])):
-        with pytest.raises(SkyshotError, match="--scale"):
+        with pytest.raises(SkyshotError, match="`scale="):
             model.predict(other)
     assert model.reading(scale=(0.0875, 0.319)).predict(greys([0.095, 0.29], np.float32)).tolist() == [0, 1]
 
 
 def test_without_a_model_deep_chips_need_a_scale(mini):
-    with pytest.raises(SkyshotError, match="--scale"):
+    with pytest.raises(SkyshotError, match="`scale="):
         Classifier(backbone=mini).with_classes("a,b").predict([DEEP])
 
 
@@ -170,7 +177,7 @@ def test_chosen_bands_are_remembered_and_other_layouts_refused(mini):
     chips = [stack(5, [4, 0, 2]), stack(5, [0, 1, 2])]
     model = Classifier(backbone=mini, bands=(5, 1, 3)).fit(chips, ["a", "b"])
     assert model.predict(chips).tolist() == ["a", "b"]
-    with pytest.raises(SkyshotError, match="--bands"):
+    with pytest.raises(SkyshotError, match="`bands="):
         model.predict([stack(6, [4, 0, 2])])
     assert model.reading(bands=(1, 2, 3)).predict([DEEP]).tolist() == ["a"]
 
@@ -207,13 +214,13 @@ def test_a_sentinel2_product_gives_reflectance_before_and_after_2022(tmp_path, o
     product = sentinel2(tmp_path, offset)
     archive = shutil.make_archive(tmp_path / "download", "zip", tmp_path, product.name)
     for source in (product, product / "MTD_MSIL2A.xml", archive):
-        np.testing.assert_allclose(Chip(source).pixels().values, DEEP / 10_000, atol=1e-6)
+        np.testing.assert_allclose(Chip(source).raster.bands((4, 3, 2)), DEEP / 10_000, atol=1e-6)
     (product / "MTD_MSIL2A.xml").unlink()
-    np.testing.assert_allclose(Chip(product).pixels().values, DEEP / 10_000, atol=1e-6)
+    np.testing.assert_allclose(Chip(product).raster.bands((4, 3, 2)), DEEP / 10_000, atol=1e-6)
     for file in product.rglob("*B03*"):
         file.unlink()
     with pytest.raises(SkyshotError, match="band 3"):
-        Chip(product).pixels()
+        shown(product)
 
 
 @pytest.mark.parametrize("level", [1, 2])
@@ -239,13 +246,14 @@ def test_a_landsat_product_gives_reflectance(tmp_path, level):
         folder / f"{stem}_MTL.txt",
         shutil.make_archive(tmp_path / "download", "tar", folder),
     ):
-        pixels = Chip(source).pixels()
-        np.testing.assert_allclose(pixels.values[5:], DEEP[5:] / 10_000, atol=5e-5)
+        pixels = Chip(source).raster
+        np.testing.assert_allclose(pixels.bands((4, 3, 2))[5:], DEEP[5:] / 10_000, atol=5e-5)
         assert pixels.valid.sum(axis=1).tolist() == [0] * 5 + [64] * 59
 
 
-def test_real_13_band_chips_fit_and_predict(real_data, mini):
-    folder = real_data / "eurosat-13band"
-    assert (
-        Classifier(backbone=mini).fit(folder).predict(folder).tolist() == ["AnnualCrop"] * 3 + ["Forest"] * 3
-    )
+@pytest.mark.downloads
+def test_real_13_band_chips_fit_and_predict(real_data):
+    files = images_under(real_data / "eurosat-13band")
+    labels = [file.parent.name for file in files]
+    # Each chip is scored by a fit on the other five.
+    assert cross_val_score(Classifier(), files, labels, cv=LeaveOneOut()).sum() >= 5

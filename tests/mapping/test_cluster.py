@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from rasters import TRUTH, mosaic, read_map, write_raster
 
-from skyshot.encoders.cache import Cache
 from skyshot.mapping.journal import Journal
+from skyshot.support.cache import Cache
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
 

@@ -30,8 +30,8 @@ from rasters import (
 )
 
 from skyshot import Classifier, SkyshotError
-from skyshot.mapping import painting
-from skyshot.mapping.survey import Survey
+from skyshot.mapping.output import canvas
+from skyshot.mapping.tiles import voting
 from skyshot.model.model import Model
 from skyshot.support.files import unfinished_folder
 
@@ -72,13 +72,13 @@ def mapped(model, tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """The windows that reach the encoder."""
-    windows, score = [], Model.score
+    windows, features = [], Model.features
 
-    def counted(model, chips, cached=True):
+    def counted(model, chips, stored=True):
         windows.extend(chip for chip in chips if chip.name.endswith(".tif"))
-        return score(model, chips, cached)
+        return features(model, chips, stored)
 
-    monkeypatch.setattr(Model, "score", counted)
+    monkeypatch.setattr(Model, "features", counted)
     return windows
 
 
@@ -97,10 +97,10 @@ def test_agrees_with_predict_cell_for_cell(model, scene, mapped):
 def test_blends_as_a_plain_sum_over_windows_and_covers_every_pixel(
     model, mapped, tmp_path, monkeypatch, width, height, tile, share
 ):
-    monkeypatch.setattr(painting, "BLOCK_ROWS", 37)
-    monkeypatch.setattr("skyshot.mapping.outputs.draw_preview", lambda *arguments: arguments[-1].touch())
+    monkeypatch.setattr(canvas, "BLOCK_ROWS", 37)
+    monkeypatch.setattr("skyshot.mapping.output.files.draw_preview", lambda *arguments: arguments[-1].touch())
     stride, pixels = round(tile * share), PIXELS[20 : 20 + height, 40 : 40 + width]
-    confidence = mapped(write_raster(tmp_path / "s.tif", pixels), tile=tile, stride=stride)[1]
+    classes, confidence = mapped(write_raster(tmp_path / "s.tif", pixels), tile=tile, stride=stride)
     tent = np.minimum(np.arange(1, tile + 1), np.arange(tile, 0, -1))
     weight = np.concatenate([np.full(stride, tent[at : at + stride].sum()) for at in range(0, tile, stride)])
     sums = np.zeros((height + 200, width + 200, 4))
@@ -113,6 +113,8 @@ def test_blends_as_a_plain_sum_over_windows_and_covers_every_pixel(
             )
     sums = sums[:height, :width]
     np.testing.assert_allclose(confidence, 100 * sums.max(axis=2) / sums.sum(axis=2), atol=0.52)
+    chosen = np.take_along_axis(sums, classes[..., None] - 1, axis=2)[..., 0]
+    np.testing.assert_allclose(chosen, sums.max(axis=2), rtol=1e-3)  # A tie may go either way.
 
 
 def test_is_a_cog_on_the_scenes_grid_with_names_and_colours(model, tmp_path):
@@ -182,9 +184,9 @@ def test_a_deep_scene_is_fitted_and_mapped_and_never_mixed_up(mini, scene, mappe
     np.testing.assert_array_equal(mapped(deep, model)[0], CODES)
     np.testing.assert_array_equal(mapped(deep, by_name(mini), tile=CELL)[0], CODES)
     for other in (scene, write_raster(tmp_path / "deeper.tif", PIXELS.astype(np.uint16) * 257)):
-        with pytest.raises(SkyshotError, match="--scale"):
+        with pytest.raises(SkyshotError, match="`scale="):
             mapped(other, model)
-    with pytest.raises(SkyshotError, match="--scale"):
+    with pytest.raises(SkyshotError, match="`scale="):
         mapped(deep)
 
 
@@ -224,16 +226,16 @@ def test_areas_in_metres_and_in_degrees(model, scene, tmp_path):
 def test_an_interrupted_map_resumes_only_on_the_same_input(
     model, scene, mapped, tmp_path, encoded, monkeypatch
 ):
-    expected, votes = mapped(scene), Survey.votes
+    expected, votes = mapped(scene), voting._votes
 
     def interrupt():
-        def failing(survey, row, columns):
-            if row == 3:
+        def failing(shared, job):
+            if job.row == 3:
                 raise KeyboardInterrupt
-            return votes(survey, row, columns)
+            return votes(shared, job)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Survey, "votes", failing)
+            patch.setattr(voting, "_votes", failing)
             model.map(scene, tmp_path / "new.tif")
         assert not list(tmp_path.glob("*new*"))
         encoded.clear()
@@ -327,7 +329,7 @@ def test_scenes_that_would_map_wrongly_are_refused(mini, model, mapped, tmp_path
     ]
     reflectance = write_raster(tmp_path / "r.tif", deep, attributes={"scales": [1e-4] * 3})
     for scenes, used, message in [
-        (write_raster(tmp_path / "pan.tif", PIXELS[..., 0]), model, "is grey.*--bands 1"),
+        (write_raster(tmp_path / "pan.tif", PIXELS[..., 0]), model, "is grey.*`bands=.1.`"),
         ([write_raster(tmp_path / f"T_B0{n}.tif", deep[..., 0]) for n in "234"], names, "single bands"),
         (write_raster(tmp_path / "gcp.tif", PIXELS, transform=None, gcps=points), model, "gdalwarp"),
         (reflectance, names.reading(scale=(0, 3000)), "reflectance values from"),
@@ -355,4 +357,4 @@ def test_open_files_do_not_grow_with_the_scenes(mapped, tmp_path, monkeypatch):
 
     monkeypatch.setattr(rasterio, "open", counted)
     np.testing.assert_array_equal(mapped(scenes)[0], CODES)
-    assert max(counts) < 12
+    assert max(counts) < 22

@@ -6,14 +6,14 @@ from rasters import CELL, LABELS, TRUTH, cell_points, mosaic, placed, read_map, 
 
 from skyshot import SkyshotError
 from skyshot.datasets.scene_labels import cut_chips
-from skyshot.imagery.scenes import Scene
+from skyshot.imagery.scenes import open_scenes
 
 POINTS, NAMES = cell_points()
 
 
 @pytest.fixture
 def scene(tmp_path):
-    return Scene(write_raster(tmp_path / "scene.tif", mosaic()))
+    return open_scenes([write_raster(tmp_path / "scene.tif", mosaic())])[0][0]
 
 
 def cut(data):
@@ -91,7 +91,7 @@ def test_unusable_labels_are_counted_and_the_rest_make_a_map(cli, mini, tmp_path
 
 def test_unclear_labels_are_refused_with_their_cause(scene, tmp_path):
     shapefile = write_shapes(tmp_path / "a.shp", POINTS, NAMES, field="cover")
-    with pytest.raises(SkyshotError, match="--label-field: cover"):
+    with pytest.raises(SkyshotError, match="`label_field=`: cover"):
         cut_chips(scene, shapefile, "kind", CELL)
     (tmp_path / "a.prj").unlink()
     with pytest.raises(SkyshotError, match=r"\.prj"):

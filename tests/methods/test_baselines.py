@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from heads import embedded, features_of, new_head
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
@@ -13,10 +14,10 @@ from sklearn.linear_model import LogisticRegression
 from skyshot import Classifier, UsageError
 from skyshot.datasets.classes import parse_classes
 from skyshot.datasets.layouts import open_dataset
-from skyshot.methods import METHODS, linear_probe
-from skyshot.methods.applenet import redundancy_loss
-from skyshot.methods.prograd import without_conflict
-from skyshot.model.recipe import Recipe
+from skyshot.methods import METHODS
+from skyshot.methods.baselines import linear_probe
+from skyshot.methods.baselines.applenet import redundancy_loss
+from skyshot.methods.baselines.prograd import without_conflict
 
 CLASSES = parse_classes("forest,storage_tank")
 PIXELS = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -24,22 +25,23 @@ PIXELS = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 @pytest.fixture
 def build(mini):
-    return lambda method, **settings: Recipe(method, mini, settings).build(CLASSES)
+    return lambda method, **settings: new_head(CLASSES, method, mini, settings)
 
 
 @pytest.fixture
-def features(build, chips):
-    method = build("applenet")
-    return method.features([(chip, method.view) for chip in open_dataset(chips).test.chips[::4]])
+def features(mini, chips):
+    return features_of(mini, open_dataset(chips).test.chips[::4])
 
 
 def clip_text(method, *texts):
-    return method.backbone.clip.encode_text(method.backbone.tokenizer(list(texts)), normalize=True)
+    return method.space.text.backbone.clip.encode_text(
+        method.space.text.tokenizer(list(texts)), normalize=True
+    )
 
 
 def clip_logits(method, features, template):
     text = clip_text(method, *(template.format(each.name) for each in CLASSES))
-    return 100 * F.normalize(features["embedding"], dim=-1) @ text.T
+    return 100 * F.normalize(features.embedding, dim=-1) @ text.T
 
 
 def close(ours, theirs):
@@ -74,15 +76,15 @@ def test_epochs_follow_the_papers_rules():
 def test_cocoop_adds_one_shift_to_every_token(build, features):
     method, coop = build("cocoop"), build("coop", context_tokens=4)
     logits = method.scorer(CLASSES)(features)
-    for row, embedding in enumerate(features["embedding"]):
+    for row, embedding in enumerate(features.embedding):
         coop.context.data = method.context + method.meta_net(embedding / embedding.norm())
         close(logits[row], coop.scorer(CLASSES)(features)[row])
 
 
 def test_clip_adapter_blends_a_fifth_into_the_raw_feature(build, features):
-    method, x = build("clip-adapter"), features["embedding"]
+    method, x = build("clip-adapter"), features.embedding
     down, up = method.state_dict().values()
-    blended = {"embedding": 0.8 * x + 0.2 * ((x @ down.T).relu() @ up.T).relu()}
+    blended = embedded(0.8 * x + 0.2 * ((x @ down.T).relu() @ up.T).relu())
     assert down.shape == (16, 64)
     close(method.scorer(CLASSES)(features), clip_logits(method, blended, "a centered satellite photo of {}."))
 
@@ -130,7 +132,7 @@ def test_kgcoop_adds_eight_times_the_cosine_distance(build, features):
 
 def test_maple_equals_open_clip_with_prompts_written_into_its_blocks(build):
     method = build("maple", depth=2)
-    clip, (first, second) = copy.deepcopy(method.backbone.clip), method.text_prompts
+    clip, (first, second) = copy.deepcopy(method.space.text.backbone.clip), method.text_prompts
 
     def splice(module, change):
         module.register_forward_pre_hook(lambda _, inputs: (change(inputs[0]), *inputs[1:]))
@@ -145,13 +147,13 @@ def test_maple_equals_open_clip_with_prompts_written_into_its_blocks(build):
     )
     splice(clip.transformer.resblocks[1], lambda x: torch.cat([x[:, :1], batch(second, x), x[:, 3:]], dim=1))
     close(method.embed(PIXELS), clip.encode_image(PIXELS))
-    tokens = method.backbone.tokenizer(["a photo of a forest.", "a photo of a storage tank."])
-    close(method.text(method.prompts(CLASSES)), clip.encode_text(tokens))
+    tokens = method.space.text.tokenizer(["a photo of a forest.", "a photo of a storage tank."])
+    close(method.text_features(method.prompts(CLASSES)), clip.encode_text(tokens))
 
 
 def test_lora_equals_open_clip_with_the_updates_merged(build):
     method = build("clip-lora")
-    clip = copy.deepcopy(method.backbone.clip)
+    clip = copy.deepcopy(method.space.text.backbone.clip)
     close(method.embed(PIXELS), clip.encode_image(PIXELS))
     for tower, updates in (
         (clip.transformer, method.text_updates),
@@ -161,24 +163,22 @@ def test_lora_equals_open_clip_with_the_updates_merged(build):
             update.up.data.normal_(generator=torch.Generator().manual_seed(0))
             block.attn.in_proj_weight += (update.down @ update.up).mT.flatten(0, 1).detach() / 2**0.5
     close(method.embed(PIXELS), clip.encode_image(PIXELS))
-    tokens = method.backbone.tokenizer(["a photo of a forest.", "a photo of a storage tank."])
-    close(method.text(method.prompts(CLASSES)), clip.encode_text(tokens))
+    tokens = method.space.text.tokenizer(["a photo of a forest.", "a photo of a storage tank."])
+    close(method.text_features(method.prompts(CLASSES)), clip.encode_text(tokens))
 
 
 def test_on_real_weights_maple_and_lora_have_their_published_sizes():
-    sizes = [
-        sum(map(torch.numel, Recipe(name).build(CLASSES).parameters())) for name in ("maple", "clip-lora")
-    ]
+    sizes = [sum(map(torch.numel, new_head(CLASSES, name).parameters())) for name in ("maple", "clip-lora")]
     assert sizes == [3_555_072, 184_320]
 
 
 @pytest.mark.parametrize(("method", "statistics"), [("applenet", {"mean"}), ("stylip", {"mean", "std"})])
 def test_the_prompt_reads_every_block(build, features, method, statistics):
-    method, layers = build(method), features["layers"].requires_grad_()
+    method, layers = build(method), features.outputs[0]["layers"].requires_grad_()
     for projector in getattr(method, "styles", ()):
         projector.data += 1
     (gradient,) = torch.autograd.grad(method.contexts(features).square().sum(), layers)
-    pieces = method.backbone.pieces
+    pieces = method.space.layouts[0].pieces
     parts = gradient.split([piece.width for piece in pieces], dim=1)
     assert [bool(part.any()) for part in parts] == [piece.statistic in statistics for piece in pieces]
 
@@ -208,8 +208,8 @@ def test_a_closed_set_method_reads_no_names(mini, chips, method):
 @pytest.mark.parametrize(("done", "strength"), [(0, 0), (0.1, 0.4621), (1, 0.9999)])
 def test_danns_projection_climbs_the_loss_that_its_critic_descends(build, features, done, strength):
     method, targets = build("dann"), torch.tensor([0, 1, 1, 0, 1])
-    method.pool, method.done = -features["embedding"][:1], done
-    source, target = method.representation(features), method.representation({"embedding": method.pool})
+    method.pool, method.done = embedded(-features.embedding[:1]), done
+    source, target = method.representation(features), method.representation(method.pool)
     domain = sum(
         F.binary_cross_entropy_with_logits(method.critic(x), torch.full((len(x), 1), truth))
         for x, truth in ((source, 1.0), (target, 0.0))
@@ -226,7 +226,7 @@ def test_danns_projection_climbs_the_loss_that_its_critic_descends(build, featur
 def test_dann_needs_unlabelled_images_and_remembers_them(mini, chips):
     model = Classifier("dann", backbone=mini, settings={"epochs": 1}).fit(chips, unlabelled=chips / "test")
     assert model.evaluate(chips)["seen_unlabelled"] == 20
-    with pytest.raises(UsageError, match="--unlabelled"):
+    with pytest.raises(UsageError, match="`unlabelled=`"):
         Classifier("dann", backbone=mini).fit(chips)
 
 
@@ -235,8 +235,7 @@ def test_the_linear_probe_is_scikit_learns_regression(mini, chips, count):
     data = open_dataset(chips).train.take(range(count))
     images = [chip.source for chip in data.chips]
     model = Classifier("linear-probe", backbone=mini, settings={"c": 0.5}).fit(images, data.targets)
-    method = model.model_.method
-    x = method.features([(chip, method.view) for chip in data.chips])["embedding"].double()
+    x = features_of(mini, data.chips).embedding.double()
     expected = LogisticRegression(C=0.5).fit(x, data.targets).predict_proba(x)
     np.testing.assert_allclose(model.predict_proba(images), expected, atol=1e-4)
 
@@ -255,9 +254,9 @@ def test_cross_validation_penalises_noise_and_not_signal():
 def test_tip_adapter_is_its_formula(mini, chips, features):
     settings = {"alpha": 3, "beta": 5, "views": 1}
     model = Classifier("tip-adapter", backbone=mini, classes=CLASSES, settings=settings).fit(chips)
-    method, shots = model.model_.method, open_dataset(chips).train.among(CLASSES)
-    keys = F.normalize(method.features([(chip, method.view) for chip in shots.chips])["embedding"], dim=1)
-    affinity = torch.exp(-5 * (1 - F.normalize(features["embedding"], dim=1) @ keys.T))
+    method, shots = model.model_.head, open_dataset(chips).train.among(CLASSES)
+    keys = F.normalize(features_of(mini, shots.chips).embedding, dim=1)
+    affinity = torch.exp(-5 * (1 - F.normalize(features.embedding, dim=1) @ keys.T))
     expected = clip_logits(method, features, "a centered satellite photo of {}.") + 3 * affinity.view(
         -1, 2, 6
     ).sum(dim=2)

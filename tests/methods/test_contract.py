@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from heads import new_head
 from miniature import COLOURS
 from sklearn.metrics import log_loss
 
@@ -10,11 +11,11 @@ from skyshot import Classifier, SkyshotError
 from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.layouts import open_dataset
 from skyshot.imagery.search import images_under
-from skyshot.methods import METHODS, adapted, training
-from skyshot.model.recipe import Recipe
+from skyshot.methods import METHODS, training
+from skyshot.methods.baselines import adapted
 
 LEARNING = [name for name, method in METHODS.items() if method.learns]
-TRAINED = [name for name, method in METHODS.items() if issubclass(method, training.TrainedMethod)]
+TRAINED = [name for name, method in METHODS.items() if issubclass(method, training.TrainedHead)]
 CLOSED = ["erm", "dann", "linear-probe"]
 
 
@@ -84,7 +85,7 @@ def test_ignores_batch_neighbours(make, chips, method, monkeypatch):
 @pytest.mark.parametrize("method", METHODS)
 def test_scores_new_classes_by_their_names_or_says_that_it_cannot(make, chips, method):
     model = make(method).fit(chips)
-    assert model.model_.method.settings.closed_set == (method in CLOSED)
+    assert model.model_.head.settings.closed_set == (method in CLOSED)
     if method in CLOSED:
         with pytest.raises(SkyshotError, match=r"cannot score new classes.*quarry"):
             model.add_classes(["quarry"]).predict(chips / "test")
@@ -112,7 +113,7 @@ def test_survives_saving(make, chips, method, tmp_path):
     model.save(tmp_path / "m.safetensors")
     loaded = Classifier.load(tmp_path / "m.safetensors")
     torch.testing.assert_close(
-        loaded.model_.method.state_dict(), model.model_.method.state_dict(), atol=0, rtol=0
+        loaded.model_.head.state_dict(), model.model_.head.state_dict(), atol=0, rtol=0
     )
     np.testing.assert_array_equal(loaded.predict_proba(chips / "test"), model.predict_proba(chips / "test"))
 
@@ -121,14 +122,14 @@ def test_survives_saving(make, chips, method, tmp_path):
 def test_every_learned_tensor_changes_and_no_frozen_one(make, chips, method, mini):
     # Without weight decay, only a gradient can move a tensor.
     model = make(method, weight_decay=0)
-    start = Recipe(method, mini, model.settings).build(open_dataset(chips).train.classes)
-    frozen = {name: tensor.clone() for name, tensor in start.backbone.clip.state_dict().items()}
-    trained = model.fit(chips).model_.method
+    start = new_head(open_dataset(chips).train.classes, method, mini, model.settings)
+    frozen = {name: tensor.clone() for name, tensor in start.space.text.backbone.clip.state_dict().items()}
+    trained = model.fit(chips).model_.head
     assert start.state_dict()
     assert [
         name for name, tensor in start.state_dict().items() if torch.equal(tensor, trained.state_dict()[name])
     ] == []
-    torch.testing.assert_close(trained.backbone.clip.state_dict(), frozen, atol=0, rtol=0)
+    torch.testing.assert_close(trained.space.text.backbone.clip.state_dict(), frozen, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

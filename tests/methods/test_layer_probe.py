@@ -48,11 +48,11 @@ def test_ridge_and_its_left_out_predictions_equal_scikit_learns(rows, group_coun
         np.testing.assert_allclose(left_out[out], expected, atol=0.03)
 
 
-def test_calibration_finds_the_true_sharpness_and_weight():
+def test_calibration_finds_the_true_temperature_and_weight():
     torch.manual_seed(0)
     probe, names = 0.1 * torch.randn(5000, 6), 0.02 * torch.randn(5000, 6)
     targets = torch.distributions.Categorical(logits=20 * (probe + 3 * names)).sample()
-    assert calibrate(probe, names, targets, None) == (3, pytest.approx(20, rel=0.1))
+    assert calibrate(probe, names, targets, None) == (3, pytest.approx(1 / 20, rel=0.1))
 
 
 @pytest.mark.parametrize("counts", [(1, 1, 1, 1), (1, 30, 2, 8)])
@@ -167,7 +167,7 @@ def test_unlabelled_images_teach_named_classes_only_when_asked(mini, caplog):
         Classifier(backbone=mini, classes=list(COLOURS), settings=PLAIN_NAMES).fit(*shots, unlabelled=each)
         for each in ([], pool, pool[:12] * 9)
     )
-    assert [len(each.model_.method.seen) for each in (plain, taught, declined)] == [3, 4, 3]
+    assert [len(each.model_.head.seen) for each in (plain, taught, declined)] == [3, 4, 3]
     assert (taught.score(*TEST), taught.review_.judged) == (1, 12)
     pool_labels = sample([12] * 4)[1]
     assert [each.evaluate(pool, pool_labels)["seen_unlabelled"] for each in (plain, taught)] == [0, 48]
@@ -181,4 +181,4 @@ def test_calibration_of_a_large_fit_sees_every_class():
     targets = torch.arange(50_000) % 10
     # Two classes are easy and eight are guesswork. Every fifth row would hold only the two.
     probe = 0.05 * torch.randn(50_000, 10) + torch.eye(10)[targets] * (targets % 5 == 0)[:, None]
-    assert calibrate(probe, torch.zeros_like(probe), targets, 0)[1] < 8
+    assert calibrate(probe, torch.zeros_like(probe), targets, 0)[1] > 1 / 8

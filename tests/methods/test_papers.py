@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from heads import new_head
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +13,6 @@ from skyshot import Classifier
 from skyshot.datasets.classes import ClassInfo, parse_classes
 from skyshot.methods.frogdognet import FrogDogNetSettings, alignment_loss, fourier_filter
 from skyshot.methods.ship_prompt import ShipPromptSettings, hierarchy_text
-from skyshot.model.recipe import Recipe
 
 CLASSES = parse_classes("forest,river")
 
@@ -36,7 +36,7 @@ def test_keeping_the_largest_ignores_frequency():
 
 
 def test_mixing_equals_the_papers_form_with_its_division(mini):
-    method = Recipe("frogdognet", mini).build(CLASSES)
+    method = new_head(CLASSES, "frogdognet", mini)
     x = torch.rand(5, 64) + 0.5
     tokens = x.reshape(5, 8, 8)
     attended = method.attention(tokens, tokens, tokens)[0].reshape(5, 64)
@@ -50,8 +50,10 @@ def test_alignment_sums_over_dimensions_and_averages_the_rest():
 
 
 def test_the_context_starts_as_a_photo_of_a(mini):
-    method = Recipe("frogdognet", mini).build(CLASSES)
-    assert torch.equal(method.context, method.backbone.clip.token_embedding.weight[[320, 1125, 539, 320]])
+    method = new_head(CLASSES, "frogdognet", mini)
+    assert torch.equal(
+        method.context, method.space.text.backbone.clip.token_embedding.weight[[320, 1125, 539, 320]]
+    )
 
 
 def test_schedules_are_the_papers():
@@ -99,7 +101,7 @@ def test_every_ablation_switch_changes_the_result(mini, chips, method, switches,
 
 
 def test_without_hierarchy_and_prior_ship_prompt_is_cocoop(mini):
-    method = Recipe("ship-prompt", mini, {"hierarchy": False, "prior": False}).build(CLASSES)
+    method = new_head(CLASSES, "ship-prompt", mini, {"hierarchy": False, "prior": False})
     shapes = {name: tuple(tensor.shape) for name, tensor in method.state_dict().items() if "bias" not in name}
     assert shapes == {"context": (16, 32), "remote_net.0.weight": (4, 64), "remote_net.2.weight": (32, 4)}
     assert method.prompts(CLASSES).nodes == 1 + 16 + 2 * 3

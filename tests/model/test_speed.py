@@ -1,4 +1,4 @@
-"""`--speed fast` is one setting, which fitting, predicting, the cache and maps all agree on."""
+"""`--speed fast` describes the first encoder, and nothing else."""
 
 import json
 import pickle
@@ -7,30 +7,28 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+from heads import features_of
 from hypothesis import given
 from hypothesis import strategies as st
 from miniature import chip
 from rasters import LABELS, mosaic, read_map, write_raster
 
 from skyshot import Classifier, UsageError
-from skyshot.encoders.backbone import open_backbone
-from skyshot.encoders.fast import FastEncoder
 from skyshot.encoders.weights import OPENAI
-from skyshot.imagery.chips import Chip
-from skyshot.imagery.views import View
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 
 
+@pytest.mark.downloads
 def test_fast_equals_open_clip_at_a_smaller_size():
-    image, backbone = chip("forest", 0, (64, 64)), open_backbone("ViT-B/16")
+    image = chip("forest", 0, (64, 64))
     model, _, preprocess = open_clip.create_model_and_transforms(
         f"hf-hub:{OPENAI['ViT-B/16']}", force_image_size=160
     )
     # The others go first, and must not leave their features under the same key.
     *others, ours = (
-        encoder.features([(Chip(image), View())])["embedding"]
-        for encoder in (backbone, FastEncoder(backbone, 256), FastEncoder(backbone, 64))
+        features_of(Recipe(speed=speed).encoder_specs(tile)[0], [image]).embedding
+        for speed, tile in [("exact", 64), ("fast", 256), ("fast", 64)]
     )
     with torch.no_grad():
         torch.testing.assert_close(
@@ -89,16 +87,18 @@ def by_name(mini, speed):
     )
 
 
-def test_a_fast_map_classifies_a_window_every_half_tile(mini, tmp_path, monkeypatch):
-    scene, score, counts = write_raster(tmp_path / "s.tif", mosaic()), Model.score, {}
+def test_a_fast_map_follows_the_stride_that_was_asked(mini, tmp_path, monkeypatch):
+    scene, features, counts = write_raster(tmp_path / "s.tif", mosaic()), Model.features, {}
     for speed in ("exact", "fast"):
         model, seen = by_name(mini, speed), []
         model.map(scene, tmp_path / "plain.tif", tile=32, overwrite=True)  # The pace is timed once.
         with monkeypatch.context() as patch:
-            patch.setattr(Model, "score", lambda *a, seen=seen, **k: seen.extend(a[1]) or score(*a, **k))
+            patch.setattr(
+                Model, "features", lambda *a, seen=seen, **k: seen.extend(a[1]) or features(*a, **k)
+            )
             model.map(scene, tmp_path / f"{speed}.tif", tile=32, stride=8)
         counts[speed] = len(seen)
-    assert counts == {"exact": 13 * 21, "fast": 7 * 11}
+    assert counts == {"exact": 13 * 21, "fast": 13 * 21}
     assert (read_map(tmp_path / "exact.tif")[0] == read_map(tmp_path / "fast.tif")[0]).mean() > 0.85
 
 

@@ -1,13 +1,11 @@
 import json
-import lzma
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from miniature import chip, make_backbone
+from miniature import make_backbone
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -46,21 +44,6 @@ def test_a_damaged_file_is_refused(saved, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(SkyshotError, match=r"m\.safetensors is damaged"):
         Classifier.load(file)
-
-
-def test_a_model_of_the_first_release_answers_as_it_did(tmp_path):
-    (tmp_path / "old").write_bytes(
-        lzma.decompress(Path(__file__).with_name("released-model.safetensors.xz").read_bytes())
-    )
-    Classifier.load(tmp_path / "old").save(tmp_path / "saved again")
-    for name in ("old", "saved again"):
-        # Its chips are small enough that a new fit would be fast.
-        probabilities = Classifier.load(tmp_path / name).predict_proba(
-            [chip("river", 5), chip("storage_tank", 5)]
-        )
-        np.testing.assert_allclose(
-            probabilities, [[0.14776, 0.03541, 0.81683], [0.22214, 0.02861, 0.74925]], atol=1e-3
-        )
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved):

@@ -10,7 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from skyshot.datasets.classes import base_half, check_classes, parse_classes
 from skyshot.imagery.chips import Chip
+from skyshot.imagery.display import Display
 from skyshot.methods.prompting import ConditionedPrompt
+from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.report.sheets import Sheet
 
@@ -29,7 +31,7 @@ HEADINGS = [
 def gigaflops(work: Callable[[], Any]) -> float:
     """Of matrix products and convolutions, with a multiplication and an addition counted as two."""
     formulas: dict[Any, Any] = {}
-    if torch.backends.mkldnn.is_available():
+    if hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         formulas[torch.ops.mkldnn._linear_pointwise] = lambda x, weight, *_, **__: 2 * np.prod(x) * weight[0]
     # The counter cannot see inside fused attention.
     with (
@@ -52,21 +54,21 @@ def flops_sheet(methods: Sequence[str] | None, classes: str | None, backbone: st
 
 
 def _row(recipe: Recipe, classes: Sequence[Any]) -> list[Any]:
-    method = recipe.build(classes)
-    picture = [(Chip(np.zeros((224, 224, 3), np.uint8)), method.view)]
-    with torch.no_grad():
-        features, scorer = method.features(picture, cached=False), method.scorer(classes)
+    extractor = recipe.extractor(Display())
+    head = recipe.new_head(extractor, classes)
+    model, chips = Model(recipe, extractor, head, list(classes)), [Chip(np.zeros((224, 224, 3), np.uint8))]
+    features, scorer = model.features(chips, stored=False), model.scorer
     image, scoring = (
-        gigaflops(lambda: method.features(picture, cached=False)),
+        gigaflops(lambda: model.features(chips, stored=False)),
         gigaflops(lambda: scorer(features)),
     )
     padded = image + scoring
-    if isinstance(method, ConditionedPrompt):
-        backbone = method.backbone
-        tokens = backbone.tokenizer([each.name for each in classes]).to(backbone.device)
-        tree = method.prompts(classes)
-        padded += gigaflops(lambda: backbone.clip.encode_text(tokens)) - gigaflops(
-            lambda: tree(method.context[None])
+    if isinstance(head, ConditionedPrompt):
+        text = head.space.text
+        tokens = text.tokenizer([each.name for each in classes]).to(text.device)
+        tree = head.prompts(classes)
+        padded += gigaflops(lambda: text.backbone.clip.encode_text(tokens)) - gigaflops(
+            lambda: tree(head.context[None])
         )
-    learned = sum(tensor.numel() for tensor in method.state_dict().values())
+    learned = sum(tensor.numel() for tensor in head.state_dict().values())
     return [recipe.method, learned, *(f"{each:.3f}" for each in (image, scoring, image + scoring, padded))]

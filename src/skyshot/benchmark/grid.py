@@ -17,10 +17,10 @@ from skyshot.datasets.catalogue import Entry
 from skyshot.datasets.classes import base_half
 from skyshot.datasets.layouts import Dataset
 from skyshot.datasets.names import fold
-from skyshot.encoders.cache import Cache
 from skyshot.methods import method_named
 from skyshot.model.recipe import Recipe
 from skyshot.model.workers import on_cluster
+from skyshot.support.cache import Cache
 from skyshot.support.errors import UsageError, unknown
 from skyshot.support.progress import log
 from skyshot.support.version import VERSION

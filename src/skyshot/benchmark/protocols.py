@@ -9,7 +9,7 @@ import numpy as np
 from skyshot.datasets.classes import base_half
 from skyshot.datasets.labelled import Labelled
 from skyshot.imagery.chips import Chip
-from skyshot.methods import method_named
+from skyshot.imagery.display import Display
 from skyshot.model.evaluation import Evaluation, evaluate
 from skyshot.model.fitting import fit_model
 from skyshot.model.recipe import Recipe
@@ -31,22 +31,23 @@ class Trial:
     source: Part
     targets: Mapping[str, Part]
     recipe: Recipe
+    display: Display
     transductive: bool
     """Whether a fit may see, without their labels, the very images that it is scored on."""
 
     def measurer(self) -> Callable[[Part], Evaluation]:
         """A function that scores a part's images, choosing among the part's classes."""
         shots = self.shots.among(self.shots.present())
-        fitted = cache(lambda: fit_model(shots, self.recipe))
+        fitted = cache(lambda: fit_model(shots, self.recipe, display=self.display))
 
         def adapted(test: Labelled, unlabelled: Sequence[Chip]) -> Evaluation:
-            return evaluate(fit_model(shots, self.recipe, unlabelled, test.classes), test)
+            return evaluate(fit_model(shots, self.recipe, unlabelled, test.classes, self.display), test)
 
         def measure(part: Part) -> Evaluation:
             test = part.test
             if self.transductive:
                 return adapted(test, test.chips)
-            if not method_named(self.recipe.method).needs_unlabelled:
+            if not self.recipe.head_class.needs_unlabelled:
                 return evaluate(replace(fitted(), classes=test.classes), test)
             if part.spare:
                 return adapted(test, part.spare)
@@ -69,7 +70,7 @@ def base_to_new(trial: Trial) -> Metrics:
     """Score each half of the classes among its own names, and among all."""
     test, base, measure = trial.source.test, base_half(trial.shots.classes), trial.measurer()
     joint, metrics = measure(trial.source), {}
-    once = method_named(trial.recipe.method).scores_each_class_alone and not trial.transductive
+    once = trial.recipe.head_class.scores_each_class_alone and not trial.transductive
     for name, classes in {"base": base, "new": test.classes[len(base) :]}.items():
         columns = [test.classes.index(each) for each in classes]
         rows = np.isin(joint.data.targets, columns)

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from skyshot.benchmark.protocols import PROTOCOLS, Metrics, Part, Trial
 from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.device import hardware
-from skyshot.imagery.chips import fix_rendering, require_readable
-from skyshot.methods import method_named
+from skyshot.imagery.chips import require_usable, sample_rasters
+from skyshot.imagery.display import fit_display
 from skyshot.methods.schedules import LoopSettings
+from skyshot.model.fitting import profile_of
 from skyshot.model.recipe import Recipe
 from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.progress import log
@@ -42,7 +44,7 @@ class Study:
             for test in (self.test, *(part.test for part in self.targets.values()))
             for each in test.classes
         )
-        if method_named(recipe.method).needs_unlabelled and not self.transductive:
+        if recipe.head_class.needs_unlabelled and not self.transductive:
             for name in (name for name, part in self.targets.items() if not part.spare):
                 log.info(
                     f"{name} has no training part, so {recipe.method} adapts to one half to score the other."
@@ -71,20 +73,18 @@ class Study:
         return settings.for_data(self.shots(recipe).among(self.fitted).targets).epochs
 
     def trial(self, recipe: Recipe) -> Trial:
-        drawn = self.shots(recipe).among(self.fitted).among(self.train.classes)
-        rendering = fix_rendering(self.shots(recipe).chips, recipe.rendering)
-        shots = drawn.shown(rendering)
-        require_readable(shots.chips)
+        drawn = self.shots(recipe)
+        shots = drawn.among(self.fitted).among(self.train.classes)
+        display = fit_display(sample_rasters(drawn.chips), recipe.reading)
+        check = partial(profile_of(drawn.chips, display).check_chip, display=display)
+        require_usable(shots.chips, check)
         fitted_on = {chip.digest for chip in shots.chips}
-        uses_spare = method_named(recipe.method).needs_unlabelled and not self.transductive
+        uses_spare = recipe.head_class.needs_unlabelled and not self.transductive
 
         def unseen(part: Part) -> Part:
             """Copies of the shots leave the test for every method alike, even one that learns nothing."""
-            test, spare = (
-                part.test.shown(rendering),
-                [chip.shown(rendering) for chip in part.spare if uses_spare],
-            )
-            require_readable(test.chips + spare)
+            test, spare = part.test, list(part.spare if uses_spare else ())
+            require_usable(test.chips + spare, check)
             test = test.take([row for row, chip in enumerate(test.chips) if chip.digest not in fitted_on])
             if not test.chips:
                 raise SkyshotError(
@@ -95,20 +95,21 @@ class Study:
 
         source = unseen(Part(self.test, self.train.among(self.fitted).chips))
         targets = {name: unseen(part) for name, part in self.targets.items()}
-        return Trial(
-            shots, source, targets, replace(recipe, shots=None, rendering=rendering), self.transductive
-        )
+        return Trial(shots, source, targets, replace(recipe, shots=None), display, self.transductive)
 
     def key(self, recipe: Recipe) -> str:
         """Equal for runs that would give the same figures."""
         trial = self.trial(recipe)
-        method = recipe.build(trial.shots.present())
-        chosen = self.protocol, self.transductive, recipe.method, method.settings, recipe.seed
+        extractor = recipe.extractor(trial.display)
+        recipe.new_head(
+            extractor, trial.shots.present()
+        )  # A wrong pair of method and backbone is refused now.
+        chosen = self.protocol, self.transductive, recipe.method, recipe.full_settings(), recipe.seed
         parts = [
             (name, part.test.content(), [chip.digest for chip in part.spare])
             for name, part in [("", trial.source), *trial.targets.items()]
         ]
-        return work_key(chosen, method.encoder_keys, trial.shots.content(), parts)
+        return work_key(chosen, extractor.key, trial.shots.content(), parts)
 
     def run(self, recipe: Recipe) -> Run:
         return Run(PROTOCOLS[self.protocol](self.trial(recipe)), hardware())

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from skyshot.cli import options
 from skyshot.support.errors import SkyshotError, UsageError
-from skyshot.support.files import atomic, check_output, companions
+from skyshot.support.files import atomic, check_output
 from skyshot.support.progress import console, log
 
 
@@ -54,51 +54,40 @@ def fit(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images, or on a scene and shapes drawn on it."""
-    from skyshot.datasets.classes import parse_classes
     from skyshot.datasets.layouts import open_dataset
     from skyshot.imagery.chips import Chip
-    from skyshot.imagery.rendering import Rendering
+    from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
-    from skyshot.model.fitting import fit_model
     from skyshot.model.recipe import Recipe
     from skyshot.model.storage import save_model
     from skyshot.report.tables import classes_table, review_lines
+    from skyshot.workflows.fitting import Training, training_on_scene
 
-    chosen = (
-        method or Recipe.method,
-        backbone or Recipe.backbone,
-        options.parse_settings(settings),
-        shots,
-        seed,
-    )
-    recipe = Recipe(*chosen, Rendering.asked(bands, scale), speed)
-    pool = find_images(unlabelled or [])
-    inputs = [*pool, classes, *options.weight_files(backbone)]
+    chosen = method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings)
+    recipe = Recipe(*chosen, shots, seed, ReadOptions.parse(bands, scale), speed)
+    pool, sheet = find_images(unlabelled or []), output.with_suffix(".chips.png")
     if labels:
-        from skyshot.imagery.scenes import Scene
-        from skyshot.mapping.fitting import label_scene
-        from skyshot.report.contact_sheet import draw_contact_sheet
-
-        scene, sheet = Scene(data, recipe.rendering.bands), output.with_suffix(".chips.png")
-        for file in (output, sheet):
-            check_output(file, overwrite, [*inputs, *scene.files, *companions(labels)])
-        train, recipe = label_scene(scene, labels, label_field, tile, recipe)
+        training = training_on_scene(data, labels, label_field, tile, recipe)
     elif tile or label_field:
         raise UsageError("--tile and --label-field go with --labels.")
     else:
         dataset = open_dataset(data)
-        check_output(output, overwrite, [*inputs, *dataset.files])
-        train = dataset.train
-    if classes is not None:
-        train = train.narrowed(parse_classes(classes, train.classes))
-    console.print(classes_table(train, shots))
+        training = Training(dataset.train, recipe, dataset.files)
+    for file in (output, sheet) if labels else (output,):
+        check_output(file, overwrite, [*training.files, *pool, classes, *options.weight_files(backbone)])
+    training = training.among(classes)
+    console.print(classes_table(training.data, shots))
     log.info("To change what a label is read as, give a CSV of label,name with --classes.")
-    model = fit_model(train, recipe, [Chip(file) for file in pool])
+    model = training.fit([Chip(file) for file in pool])
     save_model(model, output)
     if model.review:
         log.info("\n".join(review_lines(model.review)))
     if labels:
-        draw_contact_sheet(train.few_shot(shots, seed) if shots else train, model.rendering, sheet)
+        from skyshot.report.contact_sheet import draw_contact_sheet
+
+        draw_contact_sheet(
+            training.data.few_shot(shots, seed) if shots else training.data, model.display, sheet
+        )
         log.info(f"{sheet} shows the chips that each class was given.")
     log.info(f"Wrote {output}, at --speed {model.recipe.speed}.")
 
@@ -127,6 +116,7 @@ def predict(
 ) -> None:
     """Label images, as CSV."""
     from skyshot.imagery.chips import Chip
+    from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
 
     files = find_images(inputs)
@@ -135,20 +125,20 @@ def predict(
             output, overwrite, [*files, model_file, classes, add_classes, *options.weight_files(backbone)]
         )
     model = options.open_model(model_file, classes, add_classes, backbone, settings, speed)
-    model = model.reading(bands, scale, any_resolution)
+    model = model.reading(ReadOptions.parse(bands, scale, any_resolution))
 
-    from skyshot.model.answers import Answers
+    from skyshot.model.decision import Decision
     from skyshot.report.predictions import write_predictions
 
-    chips, answers = [Chip(file) for file in files], Answers(model.classes, level, min_confidence)
+    chips, decision = [Chip(file) for file in files], Decision(model.classes, level, min_confidence)
     if output is None:
-        failed = write_predictions(model, chips, sys.stdout, answers, top, scheduler)
+        failed = write_predictions(model, chips, sys.stdout, decision, top, scheduler)
     else:
         with (
             atomic(output) as draft,
             draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
         ):
-            failed = write_predictions(model, chips, out, answers, top, scheduler)
+            failed = write_predictions(model, chips, out, decision, top, scheduler)
             if failed == len(chips):
                 raise SkyshotError(f"No image could be read, so {output} was not written.")
     if failed:
@@ -172,10 +162,11 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
-    from skyshot.datasets.classes import parse_classes, renamed
+    from skyshot.datasets.classes import parse_classes
     from skyshot.datasets.layouts import open_dataset
-    from skyshot.model import evaluation
+    from skyshot.imagery.options import ReadOptions
     from skyshot.report.tables import evaluation_table
+    from skyshot.workflows.evaluating import measure
 
     dataset = open_dataset(data)
     test = dataset.test or dataset.train
@@ -189,24 +180,13 @@ def evaluate(
     else:
         model = options.open_model(model_file, None, None, backbone, settings, speed)
         model = model if classes is None else model.with_classes(classes, test.classes)
-    if conflict := renamed(test.classes, model.classes):
-        log.warning(f"{conflict} They are taken for the same class.")
-    result = evaluation.evaluate(model.reading(bands, scale, any_resolution), test)
-    if result.fitted_on:
-        log.info(f"Left out {result.fitted_on} images that the model was fitted on.")
-    if result.seen_unlabelled:
-        log.warning(
-            f"This figure is transductive: the fit saw {result.seen_unlabelled} of the images unlabelled."
-        )
+    summary = measure(
+        model.reading(ReadOptions.parse(bands, scale, any_resolution)), test, dataset.name, report
+    )
     if as_json:
-        print(json.dumps(result.summary(), indent=2))
+        print(json.dumps(summary, indent=2))
     else:
-        rich.print(evaluation_table(result.summary()))
-    if report:
-        from skyshot.report.page import write_report
-
-        write_report(model, result, dataset.name, report)
-        log.info(f"Wrote {report}.")
+        rich.print(evaluation_table(summary))
 
 
 def export(

@@ -58,7 +58,7 @@ def cache(
     clear: Annotated[bool, Option("--clear", help="Delete features and unfinished work.")] = False,
 ) -> None:
     """Show where the feature cache is and how full, or clear it."""
-    from skyshot.encoders.cache import Cache
+    from skyshot.support.cache import Cache
 
     store = Cache()
     if clear:

@@ -39,15 +39,16 @@ def map_scenes(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify whole scenes into a georeferenced map."""
+    from skyshot.imagery.options import ReadOptions
     from skyshot.mapping.maps import MapOptions, make_map
-    from skyshot.mapping.outputs import output_files
+    from skyshot.mapping.output.files import output_files
     from skyshot.report.terminal import table
 
     files = output_files(output)
     for file in reversed(files.values()):
         check_output(file, overwrite, [*scenes, model_file, classes, add_classes])
     model = options.open_model(model_file, classes, add_classes, backbone, settings, speed).reading(
-        bands, scale
+        ReadOptions.parse(bands, scale)
     )
     areas = make_map(
         model, scenes, output, MapOptions(tile, stride, aoi, mask, min_confidence, scheduler, overwrite)

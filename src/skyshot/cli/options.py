@@ -97,21 +97,11 @@ def open_model(
     if file is None and classes is None:
         raise UsageError("Give a fitted model with --model, or the class names with --classes.")
 
-    from skyshot.datasets.classes import parse_classes
-    from skyshot.encoders.weights import DEFAULT_BACKBONE
-    from skyshot.model.model import Model
-    from skyshot.model.recipe import Recipe
-    from skyshot.model.storage import load_model
+    from skyshot.workflows.models import model_from_file, model_from_names
 
     if file is None:
-        recipe = Recipe("zero-shot", backbone or DEFAULT_BACKBONE, parse_settings(settings), speed=speed)
-        model = Model.from_names(parse_classes(classes or ""), recipe)
+        model = model_from_names(classes or "", backbone, parse_settings(settings), speed)
     else:
-        model = load_model(file, backbone, parse_settings(settings))
-        if speed not in (None, model.recipe.speed):
-            raise UsageError(
-                f"{file} was fitted with --speed {model.recipe.speed}, and must be used so. "
-                "To change that, fit it again."
-            )
+        model = model_from_file(file, backbone, parse_settings(settings), speed)
         model = model if classes is None else model.with_classes(classes)
     return model if added is None else model.adding_classes(added)

@@ -31,6 +31,7 @@ def explain(
 ) -> None:
     """Show where a model looks for a class, beside plain CLIP."""
     from skyshot.imagery.chips import Chip
+    from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
     from skyshot.report.explanation import draw_explanation
 
@@ -38,7 +39,9 @@ def explain(
     check_picture_name(output)
     check_output(output, overwrite, [*files, model_file, classes, add_classes])
     model = options.open_model(model_file, classes, add_classes, backbone, settings)
-    draw_explanation(model.reading(bands, scale, any_resolution), [*map(Chip, files)], label, output)
+    draw_explanation(
+        model.reading(ReadOptions.parse(bands, scale, any_resolution)), [*map(Chip, files)], label, output
+    )
     log.info(f"Wrote {output}.")
 
 
@@ -52,12 +55,12 @@ def lowpass(
 ) -> None:
     """Show images with only their lowest frequencies, as in FrogDogNet's figure 1a."""
     from skyshot.imagery.chips import Chip
-    from skyshot.imagery.rendering import Rendering
+    from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
     from skyshot.report.low_pass import draw_low_pass
 
     files = find_images(images)
     check_picture_name(output)
     check_output(output, overwrite, files)
-    draw_low_pass([*map(Chip, files)], Rendering.asked(bands, scale), keep, output)
+    draw_low_pass([*map(Chip, files)], ReadOptions.parse(bands, scale), keep, output)
     log.info(f"Wrote {output}.")

@@ -60,13 +60,13 @@ def benchmark(
     from skyshot.benchmark.planning import check_protocol, name_targets, plan_study
     from skyshot.benchmark.results import save_results
     from skyshot.datasets.layouts import open_dataset
-    from skyshot.imagery.rendering import Rendering
+    from skyshot.imagery.options import ReadOptions
     from skyshot.model.recipe import Recipe
 
-    swept, rendering = options.parse_sweeps(sweeps), Rendering.asked(bands, scale)
+    swept, reading = options.parse_sweeps(sweeps), ReadOptions.parse(bands, scale)
     chosen = variants(methods or [Recipe.method], options.parse_settings(settings), swept)
     recipes = [
-        Recipe(method, backbone, own, count, rendering=rendering, speed=speed)
+        Recipe(method, backbone, own, count, reading=reading, speed=speed)
         for (method, own), backbone, count in product(
             chosen, dict.fromkeys(backbones or [Recipe.backbone]), dict.fromkeys(shots or [16])
         )

@@ -2,12 +2,11 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 from skyshot.datasets.classes import ClassInfo, match_classes
 from skyshot.imagery.chips import Chip
-from skyshot.imagery.rendering import Rendering
 from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.progress import log
 
@@ -55,9 +54,6 @@ class Labelled:
     def present(self) -> list[ClassInfo]:
         """The classes that have chips."""
         return [self.classes[target] for target in sorted(set(self.targets))]
-
-    def shown(self, rendering: Rendering) -> "Labelled":
-        return replace(self, chips=[chip.shown(rendering) for chip in self.chips])
 
     def take(self, rows: Sequence[int]) -> "Labelled":
         return Labelled([self.chips[row] for row in rows], [self.targets[row] for row in rows], self.classes)

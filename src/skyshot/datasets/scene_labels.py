@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from rasterio.windows import Window
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -13,8 +14,8 @@ from skyshot.datasets.classes import classes_of, clean_label, label_order
 from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.vectors import read_labelled_shapes
 from skyshot.imagery.chips import Chip
-from skyshot.imagery.pixels import check_chip_size
-from skyshot.imagery.scenes import Cutout, Scene, Window
+from skyshot.imagery.raster import check_chip_size
+from skyshot.imagery.scenes import Cutout, Scene
 from skyshot.support.errors import SkyshotError, some
 from skyshot.support.progress import log, progress
 

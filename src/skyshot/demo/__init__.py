@@ -4,17 +4,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from skyshot.imagery.scenes import Scene
-from skyshot.mapping.fitting import label_scene
 from skyshot.mapping.maps import MapOptions, make_map
-from skyshot.mapping.outputs import output_files
-from skyshot.model.fitting import fit_model
+from skyshot.mapping.output.files import output_files
 from skyshot.model.recipe import Recipe
 from skyshot.model.storage import save_model
 from skyshot.report.contact_sheet import draw_contact_sheet
 from skyshot.report.tables import review_lines
 from skyshot.support.files import atomic, check_output
 from skyshot.support.progress import log
+from skyshot.workflows.fitting import training_on_scene
 
 PHOTOS = Path(__file__).parent / "photos"
 TILE = 160
@@ -29,14 +27,14 @@ def run_demo(folder: Path, backbone: str | None, overwrite: bool) -> None:
         check_output(output, overwrite)
 
     recipe = Recipe(backbone=backbone or Recipe.backbone)
-    data, recipe = label_scene(Scene(PHOTOS / "meadow.jpg"), PHOTOS / "points.csv", None, TILE, recipe)
-    log.info(f"Fitting on {len(data.chips)} points of forest, meadow and sagebrush. Roads go by name alone.")
-    model = fit_model(data, recipe)
+    training = training_on_scene(PHOTOS / "meadow.jpg", PHOTOS / "points.csv", None, TILE, recipe)
+    log.info("Fitting on some points of forest, meadow and sagebrush. Roads go by name alone.")
+    model = training.fit()
     if model.review:
         log.info("\n".join(review_lines(model.review)))
     model = model.adding_classes(["road"])
     save_model(model, model_file)
-    draw_contact_sheet(data, model.rendering, sheet)
+    draw_contact_sheet(training.data, model.display, sheet)
 
     for name, stride in STRIDES.items():
         make_map(

@@ -1,1 +1,1 @@
-"""Chips become image features, and prompts text features."""
+"""The frozen networks: their weights, their image and text towers, and how they are run."""

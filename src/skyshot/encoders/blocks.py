@@ -13,7 +13,7 @@ Update = Callable[[Tensor], Tensor]
 def run_block(
     block: Any,
     x: Tensor,
-    sees: Tensor | None = None,
+    attention_mask: Tensor | None = None,
     only: Tensor | slice | None = None,
     update: Update | None = None,
 ) -> Tensor:
@@ -24,7 +24,11 @@ def run_block(
         projected = projected + update(normed)
     queries, keys, values = projected.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
     if only is not None:
-        x, queries, sees = x[:, only], queries[:, :, only], None if sees is None else sees[only]
-    attended = F.scaled_dot_product_attention(queries, keys, values, sees)
+        x, queries, attention_mask = (
+            x[:, only],
+            queries[:, :, only],
+            None if attention_mask is None else attention_mask[only],
+        )
+    attended = F.scaled_dot_product_attention(queries, keys, values, attention_mask)
     x = x + block.ls_1(attention.out_proj(attended.transpose(1, 2).flatten(2)))
     return x + block.ls_2(block.mlp(block.ln_2(x)))

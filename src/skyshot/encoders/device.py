@@ -63,7 +63,7 @@ def _jobs_in_flight(device: torch.device) -> int:
     return {"cpu": cores, "cuda": max(2, cores)}.get(device.type, 1)
 
 
-def side_by_side(
+def parallel_map(
     work: Callable[[Job], Result], jobs: Iterable[Job], device: torch.device
 ) -> Iterator[Result]:
     """Map in order, with a few jobs in flight and never all of them in memory.

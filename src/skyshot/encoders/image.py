@@ -1,33 +1,41 @@
-"""What every frozen image encoder shares: batching, precision and the feature cache."""
+"""What every frozen image encoder is: a description, an input, and the activations of its blocks."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from skyshot.encoders.arithmetic import arithmetic, precision
-from skyshot.encoders.cache import Cache
-from skyshot.encoders.device import batch_size, best_device, side_by_side, upload
-from skyshot.imagery.chips import Chip
-from skyshot.imagery.views import View
-from skyshot.support.errors import SkyshotError
-from skyshot.support.progress import progress
+from skyshot.encoders.arithmetic import arithmetic, cache_key
+from skyshot.encoders.device import best_device, upload
+from skyshot.support.cache import Cache
 
-Feature = Literal["embedding", "layers"]
-Picture = tuple[Chip, View]
+Output = Literal["embedding", "layers", "pixels"]
+"""The network's own output, not normalised; the statistics of its blocks; or the picture that it is shown."""
 
-# Raise this whenever the same key would give other numbers, so that old entries are never read.
-FEATURE_VERSION = 1
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """An image encoder, described by data."""
+
+    weights: str
+    """A backbone's name, or a timm model's."""
+    library: Literal["open_clip", "timm"] = "open_clip"
+    input_scale: float = 1.0
+    """The side of its pictures, as a share of the side that it was trained on."""
+    last_patches: bool = True
+    """Whether the patch tokens pass through the last block. The embedding does not need them to."""
+    inner_layers: bool = True
+    """Whether its blocks are read, and not only its embedding."""
 
 
 class Piece(NamedTuple):
-    """One stretch of the `layers` feature."""
+    """One stretch of the `layers` output."""
 
     block: int
     statistic: str
@@ -35,7 +43,35 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tower:
+class FeatureLayout:
+    """The shape of an encoder's outputs.
+
+    `layers` joins, for every block, its class token and the mean and standard deviation of its patch tokens.
+    """
+
+    width: int
+    """Of the embedding."""
+    pieces: Sequence[Piece]
+
+    @property
+    def block_widths(self) -> list[int]:
+        return [piece.width for piece in self.pieces if piece.statistic == "mean"]
+
+    def later_pieces(self, skip: float) -> list[Piece]:
+        """Those that remain when this share of the early blocks is left out."""
+        return [piece for piece in self.pieces if piece.block > skip * len(self.block_widths)]
+
+    def width_of(self, output: Output) -> int:
+        return self.width if output == "embedding" else sum(piece.width for piece in self.pieces)
+
+    def by_block(self, layers: Tensor, statistic: str) -> list[Tensor]:
+        """One statistic of every block."""
+        parts = zip(self.pieces, layers.split([piece.width for piece in self.pieces], dim=1), strict=True)
+        return [part for piece, part in parts if piece.statistic == statistic]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
     """An image network's input: its side in pixels, and its normalisation."""
 
     size: int
@@ -47,110 +83,52 @@ class Activations(NamedTuple):
     embedding: Tensor
     patches: Sequence[Tensor]
     """Each block's patch tokens or feature map, as batch × positions × channels."""
-    leading_tokens: Sequence[Tensor]
-    """Each block's tokens before the patches, the class token first. Empty where there is none."""
+    class_tokens: Sequence[Tensor]
+    """Each block's class token. Empty where the network has none."""
+
+    @staticmethod
+    def from_intermediates(
+        embedding: Tensor, maps: Sequence[Tensor], prefixes: Sequence[Tensor]
+    ) -> "Activations":
+        """From `forward_intermediates`, in timm and open_clip alike: NCHW maps and prefix tokens."""
+        return Activations(
+            embedding, [each.flatten(2).mT for each in maps], [each[:, 0] for each in prefixes]
+        )
 
 
 class ImageEncoder(ABC):
-    """Gives two features of a picture, from one pass.
+    """Gives a picture's embedding and the statistics of its blocks, from one pass."""
 
-    `embedding` is the network's output, not normalised. `layers` joins, for every block, its class token
-    and the mean and standard deviation of its patch tokens.
-    """
-
-    def __init__(self, name: str, fingerprint: str) -> None:
-        self.name = name
-        self.fingerprint = fingerprint
+    def __init__(self, spec: EncoderSpec, fingerprint: str) -> None:
+        self.spec, self.name, self.fingerprint = spec, spec.weights, fingerprint
         self.device = best_device()
-
-    @abstractmethod
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and other processes `reopen` an encoder by name, instead of carrying its weights."""
 
     @property
     @abstractmethod
-    def tower(self) -> Tower:
+    def preprocessing(self) -> Preprocessing:
         """Loads the network if need be. Cached features never touch it."""
 
     @abstractmethod
-    def activations(self, pixels: Tensor) -> Activations: ...
-
-    @cached_property
-    def _shapes(self) -> tuple[int, list[Piece]]:
-        def measure() -> str:
-            blank = torch.zeros(1, self.tower.size, self.tower.size, 3, device=self.device)
-            embedding, pieces = self._pieces(blank)
-            return json.dumps([embedding.shape[1], [(*key, each.shape[1]) for key, each in pieces.items()]])
-
-        width, pieces = json.loads(Cache().remember(self.cache_key("shapes", ""), measure))
-        return width, [Piece(*piece) for piece in pieces]
-
-    @property
-    def width(self) -> int:
-        return self._shapes[0]
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return self._shapes[1]
-
-    @property
-    def block_widths(self) -> list[int]:
-        return [piece.width for piece in self.pieces if piece.statistic == "mean"]
-
-    def by_block(self, layers: Tensor, statistic: str) -> list[Tensor]:
-        """One statistic of every block, out of the `layers` feature."""
-        parts = zip(self.pieces, layers.split([piece.width for piece in self.pieces], dim=1), strict=True)
-        return [part for piece, part in parts if piece.statistic == statistic]
+    def activations(self, pixels: Tensor) -> Activations:
+        """Of normalised pixels, batch × 3 × size × size."""
 
     def cache_key(self, kind: str, content: str) -> str:
-        return f"{FEATURE_VERSION}/{self.fingerprint}/{precision(self.device)}/{kind}/{content}"
+        spec = self.spec
+        variant = f"{spec.input_scale:.3f},{spec.last_patches:d},{spec.inner_layers:d}"
+        return cache_key(self.fingerprint, self.device, f"{variant}/{kind}/{content}")
 
-    def features(
-        self, pictures: Sequence[Picture], names: Sequence[Feature] = ("embedding",), cached: bool = True
-    ) -> dict[Feature, Tensor]:
-        """The named features on the CPU, one row a picture."""
-        widths = {"embedding": self.width, "layers": sum(piece.width for piece in self.pieces)}
-        rows = {name: np.empty((len(pictures), widths[name]), np.float32) for name in names}
-        keys = [view.key(chip) for chip, view in pictures]
-        cache = Cache()
-        found = np.zeros(len(keys), int)
-        for name in names if cached else ():
-            for position, value in cache.get([self.cache_key(name, key) for key in keys]):
-                rows[name][position] = np.frombuffer(value, np.float32)
-                found[position] += 1
-        missing: dict[str, list[int]] = {}
-        for position in np.flatnonzero(found < len(names)).tolist():
-            missing.setdefault(keys[position], []).append(position)
-        if missing:
-            _ = self.tower  # Loaded once, before the threads start.
-            step, todo = batch_size(self.device), list(missing)
-            batches = [todo[start : start + step] for start in range(0, len(todo), step)]
+    @cached_property
+    def layout(self) -> FeatureLayout:
+        def measure() -> str:
+            size = self.preprocessing.size
+            embedding, pieces = self._pieces(torch.zeros(1, size, size, 3, device=self.device))
+            return json.dumps([embedding.shape[1], [(*key, each.shape[1]) for key, each in pieces.items()]])
 
-            def encode(batch: list[str]) -> dict[Feature, np.ndarray]:
-                return self.encode(self.render([pictures[missing[key][0]] for key in batch]))
+        width, pieces = json.loads(Cache().remember(self.cache_key("layout", ""), measure))
+        return FeatureLayout(width, [Piece(*piece) for piece in pieces])
 
-            with progress("Encoding images", len(todo)) as advance:
-                for encoded, batch in zip(side_by_side(encode, batches, self.device), batches, strict=True):
-                    for name in names:
-                        for key, row in zip(batch, encoded[name], strict=True):
-                            rows[name][missing[key]] = row
-                    if cached:
-                        # Both features are kept, so that another method finds its own already there.
-                        cache.put(
-                            {
-                                self.cache_key(name, key): row.tobytes()
-                                for name, values in encoded.items()
-                                for key, row in zip(batch, values, strict=True)
-                            }
-                        )
-                    advance(len(batch))
-        return {name: torch.from_numpy(values) for name, values in rows.items()}
-
-    def render(self, pictures: Sequence[Picture]) -> np.ndarray:
-        return np.stack([view.render(chip, self.tower.size) for chip, view in pictures])
-
-    def encode(self, pixels: np.ndarray) -> dict[Feature, np.ndarray]:
-        """Both features of uint8 pictures, batch × size × size × 3, with no cache."""
+    def encode(self, pixels: np.ndarray) -> dict[Output, np.ndarray]:
+        """The embedding and layers of uint8 pictures, batch × size × size × 3."""
         try:
             with torch.no_grad():
                 found = self.run(upload(pixels, self.device))
@@ -162,31 +140,24 @@ class ImageEncoder(ABC):
         first, second = map(self.encode, np.array_split(pixels, 2))
         return {name: np.concatenate([first[name], second[name]]) for name in first}
 
-    def run(self, pixels: Tensor) -> dict[Feature, Tensor]:
+    def run(self, pixels: Tensor) -> dict[Output, Tensor]:
         """As `encode`, from and to the device."""
         embedding, pieces = self._pieces(pixels)
-        return {"embedding": embedding, "layers": torch.cat(list(pieces.values()), dim=1)}
+        return {"embedding": embedding, "layers": torch.cat([*pieces.values()] or [embedding[:, :0]], dim=1)}
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        mean, std = (torch.tensor(each, device=self.device) for each in (self.tower.mean, self.tower.std))
+        """From uint8 pictures to the network's input."""
+        wanted = self.preprocessing
+        mean, std = (torch.tensor(each, device=self.device) for each in (wanted.mean, wanted.std))
         return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
 
     def _pieces(self, pixels: Tensor) -> tuple[Tensor, dict[tuple[int, str], Tensor]]:
         with arithmetic(self.device):
-            embedding, patches, leading_tokens = self.activations(self.normalise(pixels))
+            embedding, patches, class_tokens = self.activations(self.normalise(pixels))
         pieces = {}
-        for block, tokens in enumerate(patches, start=1):
-            if leading_tokens:
-                pieces[block, "class"] = leading_tokens[block - 1][:, 0].float()
+        for block, tokens in enumerate(patches if self.spec.inner_layers else (), start=1):
+            if class_tokens:
+                pieces[block, "class"] = class_tokens[block - 1].float()
             pieces[block, "mean"] = mean = tokens.float().mean(dim=1)
             pieces[block, "std"] = (tokens - mean[:, None]).square_().mean(dim=1).sqrt()
         return embedding.float(), pieces
-
-
-def reopen(opener: Callable[[str], ImageEncoder], name: str, fingerprint: str) -> ImageEncoder:
-    encoder = opener(name)
-    if encoder.fingerprint != fingerprint:
-        raise SkyshotError(
-            f"{name} has other weights here than where the model was made. Copy the same ones."
-        )
-    return encoder

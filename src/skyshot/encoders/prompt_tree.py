@@ -8,13 +8,13 @@ sequence: each node has its own position, and attends to its ancestors alone.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from skyshot.encoders.arithmetic import arithmetic
-from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.blocks import Update, run_block
 from skyshot.support.errors import SkyshotError
 
@@ -43,16 +43,15 @@ class _Group:
     tokens: Tensor
     """A word's number, or -1 - index for a slot."""
     positions: Tensor
-    sees: Tensor
+    attention_mask: Tensor
     """Nodes × nodes: whether the second is the first or one of its ancestors."""
     ends: Tensor
 
 
 class PromptTree:
-    def __init__(self, backbone: Backbone, prompts: Sequence[Prompt]) -> None:
-        self.tower = backbone.causal_text_tower()
-        self.device = backbone.device
-        sequences = [tokenize(backbone, prompt) for prompt in prompts]
+    def __init__(self, tower: Any, tokenizer: Any, prompts: Sequence[Prompt]) -> None:
+        self.tower, self.device = tower, tower.positional_embedding.device
+        sequences = [tokenize(tokenizer, prompt) for prompt in prompts]
         distinct = sorted(set(sequences))
         self.groups = list(_grow(distinct, self.device))
         rank = {sequence: index for index, sequence in enumerate(distinct)}
@@ -89,7 +88,7 @@ class PromptTree:
                     x = torch.where(is_slot, deep[index - 1][slots], x)
                 # Only the end tokens are read, so only they pass through the last block.
                 only = group.ends if block is blocks[-1] else None
-                x = run_block(block, x, group.sees, only, updates[index] if updates else None)
+                x = run_block(block, x, group.attention_mask, only, updates[index] if updates else None)
             x = tower.ln_final(x)
             projection = tower.text_projection
             if projection is not None:
@@ -97,15 +96,14 @@ class PromptTree:
         return x.float()
 
 
-def tokenize(backbone: Backbone, prompt: Prompt) -> tuple[int, ...]:
-    tokenizer = backbone.tokenizer
+def tokenize(tokenizer: Any, prompt: Prompt) -> tuple[int, ...]:
     body: list[int] = []
     for part in prompt.parts:
         body += [-1 - part.index] if isinstance(part, Slot) else tokenizer.encode(part)
     if len(body) + 2 > tokenizer.context_length:
         raise SkyshotError(
             f"The prompt for {prompt.owner!r} is too long: {len(body) + 2} tokens, where "
-            f"{backbone.name} reads {tokenizer.context_length}. Shorten the class's name or the context."
+            f"the backbone reads {tokenizer.context_length}. Shorten the class's name or the context."
         )
     if set(body) & set(tokenizer.all_special_ids):
         raise SkyshotError(f"The prompt for {prompt.owner!r} holds one of CLIP's own markers. Remove it.")
@@ -119,13 +117,15 @@ def _grow(sequences: Sequence[tuple[int, ...]], device: torch.device) -> Iterato
     for count, sequence in enumerate(sequences, start=1):
         paths.append([nodes.setdefault(sequence[:end], len(nodes)) for end in range(1, len(sequence) + 1)])
         if len(nodes) >= GROUP_NODES or count == len(sequences):
-            sees = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
+            attention_mask = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
             for path in map(torch.tensor, paths):
-                sees[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
+                attention_mask[path[:, None], path] = torch.ones(
+                    len(path), len(path), dtype=torch.bool
+                ).tril()
             yield _Group(
                 tokens=torch.tensor([start[-1] for start in nodes], device=device),
                 positions=torch.tensor([len(start) - 1 for start in nodes], device=device),
-                sees=sees.to(device),
+                attention_mask=attention_mask.to(device),
                 ends=torch.tensor([path[-1] for path in paths], device=device),
             )
             nodes, paths = {}, []

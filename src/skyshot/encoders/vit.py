@@ -1,4 +1,8 @@
-"""Runs a vision transformer of CLIP's kind, on its own grid of patches or on a coarser one."""
+"""Runs a vision transformer of CLIP's kind block by block, on its own grid of patches or a coarser one.
+
+open_clip's `forward_intermediates` gives the same numbers, but its attention keeps the matrix products from
+oneDNN, and it has no way in for prompts or low-rank updates. `benchmarks/second_paths.py` measures the gain.
+"""
 
 import math
 from typing import Any
@@ -8,23 +12,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from skyshot.encoders.blocks import run_block
-from skyshot.encoders.image import Activations, Tower
+from skyshot.encoders.image import Activations, Preprocessing
 
 
 class VisionTransformer:
-    def __init__(self, visual: Any, share: float = 1) -> None:
-        """`visual` has the shape of open_clip's, and is never altered. `share` shrinks its input's side."""
+    def __init__(self, visual: Any, input_scale: float = 1) -> None:
+        """`visual` has open_clip's shape, and is never altered. `input_scale` shrinks its input."""
         self.visual, self.blocks = visual, visual.transformer.resblocks
         self.positions, size = visual.positional_embedding, max(visual.image_size)
         self.width = self.positions.shape[1]
-        if share < 1:
+        if input_scale < 1:
             own = math.isqrt(len(self.positions) - 1)
-            side = max(1, round(share * own))
+            side = max(1, round(input_scale * own))
             grid = self.positions[1:].T.reshape(1, -1, own, own)
             coarse = F.interpolate(grid.cpu(), (side, side), mode="bicubic", antialias=True).to(grid.device)
             self.positions = torch.cat([self.positions[:1], coarse[0].flatten(1).T])
             size = side * visual.conv1.stride[0]
-        self.tower = Tower(size, visual.preprocess_cfg["mean"], visual.preprocess_cfg["std"])
+        self.preprocessing = Preprocessing(size, visual.preprocess_cfg["mean"], visual.preprocess_cfg["std"])
 
     def tokens(self, pixels: Tensor) -> Tensor:
         """What the first block reads: the class token, then the patches."""
@@ -42,5 +46,5 @@ class VisionTransformer:
             whole = last_patches or block is not self.blocks[-1]
             before, x = x, run_block(block, x, only=None if whole else slice(1))
             patches.append((x if whole else before)[:, 1:])
-            classes.append(x[:, :1])
+            classes.append(x[:, 0])
         return Activations(self.embedding(x), patches, classes)

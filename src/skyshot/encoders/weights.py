@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from skyshot.encoders.cache import Cache
+from skyshot.support.cache import Cache
 from skyshot.support.errors import SkyshotError, UsageError, first_line, unknown
 
 DEFAULT_BACKBONE = "ViT-B/16"
@@ -82,7 +82,7 @@ def existing_weights(name: str) -> Path:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         raise SkyshotError(
-            f"The weights {name} do not exist. Give their place with --backbone, or with --set."
+            f"The weights {name} do not exist. Give their place with `backbone=`, or with `settings=`."
         )
     return path
 
@@ -110,7 +110,7 @@ def download(repository: str, *choices: str) -> Path:
         except Exception as error:  # The hub's client lets its HTTP library's own errors through.
             raise SkyshotError(
                 f"Cannot download {file} of {repository} from huggingface.co ({first_line(error)}). "
-                "Check the name and the network, or pass a local checkpoint with --backbone."
+                "Check the name and the network, or pass a local checkpoint with `backbone=`."
             ) from error
     raise SkyshotError(f"{repository} has no {' or '.join(choices)}. Check the name and the model's format.")
 
@@ -126,6 +126,13 @@ def fingerprint_of(file: Path, config: object) -> str:
     stamp = (file.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     described = json.dumps([Cache().remember(f"digest/{stamp}", compute), config], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+
+def check_fingerprint(name: str, found: str, expected: str | None) -> None:
+    if expected not in (None, found):
+        raise SkyshotError(
+            f"{name} has other weights here than where the model was made. Copy the same ones."
+        )
 
 
 def _configured(name: str, file: Path, config_file: Path) -> Weights:

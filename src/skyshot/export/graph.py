@@ -9,13 +9,15 @@ from skyshot.model.model import Model
 class Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.method, self.scorer = model.method, model.scorer
+        self.extractor, self.head, self.scorer = model.extractor, model.head, model.scorer
 
     def forward(self, pixels: Tensor) -> Tensor:
         """From uint8 RGB, batch × height × width × 3, of any size."""
-        centre = self.method.view.framing == "centre"
-        pictures = [squared(pixels, encoder.tower.size, centre) for encoder in self.method.encoders]
-        return self.scorer(self.method.read(pictures)).softmax(dim=1)
+        centre = self.head.view.framing == "centre"
+        pictures = [
+            squared(pixels, encoder.preprocessing.size, centre) for encoder in self.extractor.encoders
+        ]
+        return self.scorer(self.head.adapt(self.extractor.run(pictures))).softmax(dim=1)
 
 
 def squared(pixels: Tensor, size: int, centre: bool) -> Tensor:

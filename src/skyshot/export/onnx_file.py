@@ -35,7 +35,7 @@ def export_model(model: Model, path: Path) -> None:
 
     onnxruntime.disable_telemetry_events()
     samples = _samples()
-    expected = model.score([Chip(each) for each in samples], cached=False)
+    expected = model.score(model.for_pictures().features([Chip(each) for each in samples], stored=False))
     traced = _trace(model, samples[:2])
     if (size := sum(each.const_value.nbytes for each in traced.graph.initializers.values())) > MOST_BYTES:
         raise SkyshotError(
@@ -52,9 +52,9 @@ def export_model(model: Model, path: Path) -> None:
                 f"ONNX Runtime's probabilities differ from the model's by {gap:.3f}. Nothing was written. "
                 "If this is a GPU, try again with SKYSHOT_DEVICE=cpu."
             )
-    if bands := model.rendering.bands:
+    if bands := model.display.bands:
         log.warning(f"The file reads red, green and blue. Give it the bands {bands}, in that order.")
-    if scale := model.rendering.scale:
+    if scale := model.display.scale:
         log.warning(f"The file reads 0 to 255. First stretch {scale[0]:g} to {scale[1]:g} over that range.")
 
 
@@ -72,7 +72,7 @@ def _trace(model: Model, samples: np.ndarray) -> Any:
         with torch.no_grad(), quiet("torch.onnx", "onnxscript"), warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
                 Graph(model).eval(),
-                (torch.from_numpy(samples).to(model.method.backbone.device),),
+                (torch.from_numpy(samples).to(model.extractor.device),),
                 input_names=["pixels"],
                 output_names=["probabilities"],
                 dynamic_shapes=[{0: "batch", 1: "height", 2: "width"}],
@@ -80,7 +80,7 @@ def _trace(model: Model, samples: np.ndarray) -> Any:
             )
     except torch.onnx.OnnxExporterError as error:
         raise SkyshotError(
-            f"{model.recipe.method} on {model.method.backbone.name} cannot be written as ONNX "
+            f"{model.recipe.method} on {model.recipe.backbone} cannot be written as ONNX "
             f"({first_line(error.__cause__ or error)})."
         ) from error
     # The exporter notes where each operation came from, with the paths of this machine.
@@ -93,7 +93,7 @@ def _metadata(model: Model) -> dict[str, str]:
         "method": model.recipe.method,
         "speed": model.recipe.speed,
         "classes": [asdict(each) for each in model.classes],
-        "rendering": asdict(model.rendering),
+        "rendering": asdict(model.display) | asdict(model.imagery),
         "tile": model.tile,
     }
     labels = [model.label_values.get(each.label, each.label) for each in model.classes]

@@ -1,1 +1,1 @@
-"""Files, arrays and raster windows become RGB chips."""
+"""Files, products and arrays become rasters, and rasters become the pictures that encoders see."""

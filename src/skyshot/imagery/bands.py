@@ -1,7 +1,7 @@
 """Decides which of an image's bands are shown as red, green and blue."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from skyshot.support.errors import ImageError, UsageError
@@ -25,7 +25,7 @@ class Layout:
 
     @property
     def is_grey(self) -> bool:
-        return self.colours[0] != "palette" and list(self.colours[1:]) in ([], ["alpha"])
+        return list(self.colours[1:]) in ([], ["alpha"])
 
     @property
     def is_sentinel2(self) -> bool:
@@ -65,11 +65,17 @@ def choose_bands(layout: Layout, asked: Bands | str | None, name: str) -> Bands:
     if bands is None:
         raise ImageError(
             f"{name} has {count} bands and does not say which are red, green and blue. Give their numbers, "
-            f"as in --bands 3,2,1, or the sensor of a full stack: --bands {'|'.join(PRESETS)}."
+            f"as in `bands=(3, 2, 1)`, or the sensor of a full stack: `bands={'|'.join(PRESETS)}`."
         )
     if max(bands) > count:
-        raise ImageError(f"{name} has {count} band(s), so there is no band {max(bands)}. Correct --bands.")
+        raise ImageError(f"{name} has {count} band(s), so there is no band {max(bands)}. Correct `bands=`.")
     return bands
+
+
+def require_bands(wanted: Bands, present: Collection[int], name: str) -> None:
+    """A product may lack some of its sensor's bands."""
+    if missing := [number for number in wanted if number not in present]:
+        raise ImageError(f"{name} holds no file of band {missing[0]}. Check the download.")
 
 
 def natural_bands(layout: Layout) -> Bands | None:

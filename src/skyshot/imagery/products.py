@@ -9,21 +9,31 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from skyshot.imagery.bands import Bands
 from skyshot.support.errors import ImageError, first_line
 from skyshot.support.progress import log
 
-SENTINEL2_BAND = re.compile(r"(?:^|[/_])B(0[1-9]|1[0-2])(?:_(\d0)m)?\.(?:jp2|tiff?)$", re.IGNORECASE)
+SENTINEL2_BAND = re.compile(r"(?:^|[/_])B(0[1-9]|1[0-2]|8A)(?:_(\d0)m)?\.(?:jp2|tiff?)$", re.IGNORECASE)
 LANDSAT_BAND = re.compile(r"(?:^|/)L[COET]0?([45789])[^/]*?(?<!_ST)_B(\d+)\.tiff?$", re.IGNORECASE)
 METADATA = re.compile(r"(?:^|/)MTD_MSIL(?:1C|2A)\.xml$|_MTL\.txt$", re.IGNORECASE)
 # The order in which Sentinel-2's metadata counts its bands, from 0.
 SENTINEL2_ORDER = ("1", "2", "3", "4", "5", "6", "7", "8", "8A", "9", "10", "11", "12")
+# The names of each sensor's bands, by number. B8A has no number of its own, and counts as 13.
+SENTINEL2_NAMES = (
+    *("coastal", "blue", "green", "red", "rededge1", "rededge2", "rededge3"),
+    *("nir", "nir09", "cirrus", "swir16", "swir22", "nir08"),
+)
+LANDSAT8_NAMES = (
+    *("coastal", "blue", "green", "red", "nir", "swir16"),
+    *("swir22", "pan", "cirrus", "lwir11", "lwir12"),
+)
+LANDSAT7_NAMES = ("blue", "green", "red", "nir", "swir16", "lwir", "swir22", "pan")
 
 
 class Band(NamedTuple):
     address: str
     """What GDAL opens."""
     number: int = 1
+    """Its number in that file."""
     to_reflectance: tuple[float, float] | None = None
     """A scale and an offset."""
 
@@ -36,8 +46,8 @@ def is_band_file(path: Path) -> bool:
     return bool(SENTINEL2_BAND.search(path.name) or LANDSAT_BAND.search(path.name))
 
 
-def product_bands(path: Path, asked: Bands | str | None) -> tuple[list[Band], int]:
-    """The files of the asked bands, true colour by default, and how many bands the sensor has."""
+def open_product(path: Path) -> tuple[dict[int, Band], tuple[str, ...]]:
+    """The finest file of each band by the sensor's own numbers, and the names of all the sensor's bands."""
     try:
         root, members, read = _open(path)
         metadata = [member for member in members if METADATA.search(member)]
@@ -53,27 +63,30 @@ def product_bands(path: Path, asked: Bands | str | None) -> tuple[list[Band], in
                 mission = int(found[1])
                 files.setdefault(int(found[2]), []).append((0, member))
             elif (found := SENTINEL2_BAND.search(member)) and "QI_DATA" not in member:
-                files.setdefault(int(found[1]), []).append((int(found[2] or 0), member))
+                files.setdefault(13 if found[1].upper() == "8A" else int(found[1]), []).append(
+                    (int(found[2] or 0), member)
+                )
         if not files:
             raise ImageError(f"{path} is no Sentinel-2 or Landsat product. Give the raster files themselves.")
-        bands = []
-        for number in (
-            asked if isinstance(asked, tuple) else (3, 2, 1) if mission and mission < 8 else (4, 3, 2)
-        ):
-            finest, *others = sorted(files.get(number, [(0, "")]))
-            if not finest[1] or (others and others[0][0] == finest[0]):
+        bands = {}
+        for number in sorted(files):
+            finest, *others = sorted(files[number])
+            if others and others[0][0] == finest[0]:
                 raise ImageError(f"{path} must hold exactly one file of band {number}. Check the download.")
             if mission:
                 scaling = _landsat_scaling(text, number, finest[1])
             else:
                 scaling = _sentinel2_scaling(text, number, f"{root}/{finest[1]}")
-            bands.append(Band(f"{root}/{finest[1]}", 1, scaling))
-        if not bands[0].to_reflectance:
+            bands[number] = Band(f"{root}/{finest[1]}", 1, scaling)
+        if not any(band.to_reflectance for band in bands.values()):
             log.warning(
                 f"{path} lacks its metadata file, so its values are taken as stored. Their scale and offset "
                 "may differ from another date's: put MTD_MSIL*.xml or *_MTL.txt beside the bands."
             )
-        return bands, 13 if mission is None else 11 if mission >= 8 else 8
+        return (
+            bands,
+            SENTINEL2_NAMES if mission is None else LANDSAT8_NAMES if mission >= 8 else LANDSAT7_NAMES,
+        )
     except (
         OSError,
         zipfile.BadZipFile,
@@ -118,11 +131,12 @@ def _sentinel2_scaling(text: str, number: int, address: str) -> tuple[float, flo
         baseline = re.search(r"_MSIL\w\w_\w+?_N(0\d{3})_", address)
         return (1e-4, -0.1 if int(baseline[1]) >= 400 else 0.0) if baseline else None
     scale, offset = 1e-4, 0.0
+    band_id = SENTINEL2_ORDER.index("8A" if number == 13 else str(number))
     for element in ElementTree.fromstring(text).iter():
         tag = element.tag.rpartition("}")[2]
         if tag in ("QUANTIFICATION_VALUE", "BOA_QUANTIFICATION_VALUE"):
             scale = 1 / float(element.text or "")
-        if tag.endswith("_ADD_OFFSET") and element.get("band_id") == str(SENTINEL2_ORDER.index(str(number))):
+        if tag.endswith("_ADD_OFFSET") and element.get("band_id") == str(band_id):
             offset = float(element.text or "")
     return scale, offset * scale
 

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageOps
 
-from skyshot.imagery.chips import Chip
+from skyshot.imagery.raster import pixels_digest
 
 BICUBIC = Image.Resampling.BICUBIC
 
 # The eight symmetries of a square, ordered so that the first few differ most.
-TURNS = (
+SYMMETRIES = (
     None,
     Image.Transpose.ROTATE_90,
     Image.Transpose.FLIP_TOP_BOTTOM,
@@ -27,7 +27,7 @@ TURNS = (
 
 @dataclass(frozen=True)
 class View:
-    turn: int = 0
+    symmetry: int = 0
     """Which of the eight flips and quarter turns."""
     crop: int | None = None
     """The number of a random crop and mirror. The same number and pixels give the same crop."""
@@ -36,24 +36,23 @@ class View:
     framing: Literal["whole", "centre"] = "whole"
     """How a long chip becomes a square: all of it, stretched, or its centre as in published CLIP code."""
 
-    def key(self, chip: Chip) -> str:
-        """Equal keys mean equal pictures."""
-        digest, width, height, _ = chip.identity
+    def key(self, square: bool) -> str:
+        """Views with equal keys give the same of a picture, which may be square or not."""
         crop = "" if self.crop is None else f"{self.crop}@{self.min_area}"
-        return f"{digest}/{self.turn}/{crop}/{'' if width == height else self.framing}"
+        return f"{self.symmetry}/{crop}/{'' if square else self.framing}"
 
-    def render(self, chip: Chip, size: int) -> np.ndarray:
-        """The view as uint8 pixels, size × size × 3."""
-        image = chip.image()
+    def render(self, image: Image.Image, size: int) -> np.ndarray:
+        """The view of an RGB picture as uint8 pixels, size × size × 3."""
         if self.crop is not None:
+            draw = random.Random(f"{pixels_digest(np.asarray(image))}/{self.crop}")
             if self.framing == "whole":  # Crops come from the square that prediction sees.
                 image = image.resize((max(image.size),) * 2, BICUBIC)
-            image = _random_crop(image, self.min_area, random.Random(f"{chip.digest}/{self.crop}"))
+            image = _random_crop(image, self.min_area, draw)
         elif self.framing == "centre":
             image = _centre_crop(image, size)
         image = image.resize((size, size), BICUBIC)
-        turn = TURNS[self.turn]
-        return np.asarray(image if turn is None else image.transpose(turn))
+        symmetry = SYMMETRIES[self.symmetry]
+        return np.asarray(image if symmetry is None else image.transpose(symmetry))
 
 
 def _centre_crop(image: Image.Image, size: int) -> Image.Image:

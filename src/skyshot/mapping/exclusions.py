@@ -11,8 +11,9 @@ from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
 from skyshot.datasets.vectors import read_shapes
-from skyshot.imagery.scenes import Scene, reading
+from skyshot.imagery.scenes import Scene
 from skyshot.imagery.search import is_image
+from skyshot.imagery.sources import reading
 from skyshot.support.errors import SkyshotError
 from skyshot.support.progress import log
 

@@ -1,26 +1,26 @@
-"""Features become class scores. One file a method, and one line here."""
+"""The heads, which turn features into class scores. One file a method, and one line here."""
 
-from skyshot.methods.applenet import APPLeNet
-from skyshot.methods.base import Method
-from skyshot.methods.clip_adapter import ClipAdapter
-from skyshot.methods.clip_lora import ClipLora
-from skyshot.methods.cocoop import CoCoOp
-from skyshot.methods.coop import CoOp
-from skyshot.methods.dann import Dann
-from skyshot.methods.erm import Erm
+from skyshot.methods.baselines.applenet import APPLeNet
+from skyshot.methods.baselines.clip_adapter import ClipAdapter
+from skyshot.methods.baselines.clip_lora import ClipLora
+from skyshot.methods.baselines.cocoop import CoCoOp
+from skyshot.methods.baselines.coop import CoOp
+from skyshot.methods.baselines.dann import Dann
+from skyshot.methods.baselines.erm import Erm
+from skyshot.methods.baselines.kgcoop import KgCoOp
+from skyshot.methods.baselines.linear_probe import LinearProbe
+from skyshot.methods.baselines.maple import MaPLe
+from skyshot.methods.baselines.prograd import ProGrad
+from skyshot.methods.baselines.stylip import StyLIP
+from skyshot.methods.baselines.tip_adapter import TipAdapter
 from skyshot.methods.frogdognet import FrogDogNet
-from skyshot.methods.kgcoop import KgCoOp
+from skyshot.methods.head import Head
 from skyshot.methods.layer_probe import LayerProbe
-from skyshot.methods.linear_probe import LinearProbe
-from skyshot.methods.maple import MaPLe
-from skyshot.methods.prograd import ProGrad
 from skyshot.methods.ship_prompt import ShipPrompt
-from skyshot.methods.stylip import StyLIP
-from skyshot.methods.tip_adapter import TipAdapter
 from skyshot.methods.zero_shot import ZeroShot
 from skyshot.support.errors import unknown
 
-METHODS: dict[str, type[Method]] = {
+METHODS: dict[str, type[Head]] = {
     "zero-shot": ZeroShot,
     "layer-probe": LayerProbe,
     "frogdognet": FrogDogNet,
@@ -42,7 +42,7 @@ METHODS: dict[str, type[Method]] = {
 DEFAULT_METHOD = "layer-probe"
 
 
-def method_named(name: str) -> type[Method]:
+def method_named(name: str) -> type[Head]:
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]

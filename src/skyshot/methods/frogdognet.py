@@ -9,10 +9,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.prompt_tree import PromptTree
-from skyshot.encoders.text import template_features
-from skyshot.methods.base import Features
+from skyshot.features.features import Features
+from skyshot.methods.head import FeatureSpace
 from skyshot.methods.prompting import (
     ConditionedPrompt,
     ContextSettings,
@@ -57,10 +56,10 @@ class FrogDogNet(ConditionedPrompt):
     settings_class = FrogDogNetSettings
     settings: FrogDogNetSettings
 
-    def __init__(self, backbone: Backbone, settings: FrogDogNetSettings, seen: Sequence[ClassInfo]) -> None:
-        super().__init__(backbone, settings, seen)
-        d = backbone.width
-        self.context = initial_context(backbone, settings.context, settings.context_tokens)
+    def __init__(self, space: FeatureSpace, settings: FrogDogNetSettings, seen: Sequence[ClassInfo]) -> None:
+        super().__init__(space, settings, seen)
+        d = space.width
+        self.context = initial_context(space.text, settings.context, settings.context_tokens)
         if not settings.meta_net:
             return
         self.meta_net = bottleneck(d, self.context.numel())
@@ -104,31 +103,29 @@ class FrogDogNet(ConditionedPrompt):
 
     def representation(self, features: Features) -> Tensor:
         return (
-            self.filtered(features["embedding"])
-            if self.settings.meta_net
-            else super().representation(features)
+            self.filtered(features.embedding) if self.settings.meta_net else super().representation(features)
         )
 
     def loss(self) -> Loss:
         tree = self.prompts(self.seen)
-        anchors = template_features(self.backbone, self.seen, ALIGNMENT_TEMPLATES).to(tree.device)
+        anchors = self.space.text.template_features(self.seen, ALIGNMENT_TEMPLATES).to(tree.device)
 
         def loss(features: Features, targets: Tensor) -> Tensor:
-            text = F.normalize(tree(self.contexts(features["embedding"])), dim=-1)
-            cross_entropy = F.cross_entropy(own_text_logits(features["embedding"], text), targets)  # 17, 18
+            text = F.normalize(tree(self.contexts(features.embedding)), dim=-1)
+            cross_entropy = F.cross_entropy(own_text_logits(features.embedding, text), targets)  # 17, 18
             return cross_entropy + self.settings.alignment * alignment_loss(text, anchors)  # 20
 
         return loss
 
     def logits(self, features: Features, tree: PromptTree) -> Tensor:
-        settings, contexts = self.settings, self.contexts(features["embedding"])
+        settings, contexts = self.settings, self.contexts(features.embedding)
         if settings.test_context:
             trained, tested = (
-                phrase_vectors(self.backbone, phrase, settings.context_tokens).to(tree.device)
+                phrase_vectors(self.space.text, phrase, settings.context_tokens).to(tree.device)
                 for phrase in (settings.context, settings.test_context)
             )
             contexts = contexts + (tested - trained)
-        return own_text_logits(features["embedding"], tree(contexts))
+        return own_text_logits(features.embedding, tree(contexts))
 
 
 def fourier_filter(x: Tensor, k: int, keep: str = "lowest") -> Tensor:

@@ -9,12 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from skyshot.datasets.classes import ClassInfo, require_names
-from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
-from skyshot.encoders.text import template_features
-from skyshot.methods.base import LOGIT_SCALE, Features, Scorer
+from skyshot.encoders.text import TextEncoder
+from skyshot.features.features import Features
+from skyshot.methods.head import LOGIT_SCALE, Scorer
 from skyshot.methods.schedules import TrainingSettings
-from skyshot.methods.training import Loss, TrainedMethod
+from skyshot.methods.training import Loss, TrainedHead
 
 # Every image has its own pass through the text tower, so a batch is sized by its tokens.
 TOKENS_AT_ONCE = 2048
@@ -33,30 +33,30 @@ class ContextSettings(TrainingSettings):
     )
 
 
-class SharedPrompt(TrainedMethod):
+class SharedPrompt(TrainedHead):
     """A method whose text features are the same for every image."""
 
     @abstractmethod
     def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree: ...
 
     @abstractmethod
-    def text(self, tree: PromptTree) -> Tensor:
+    def text_features(self, tree: PromptTree) -> Tensor:
         """Classes × width."""
 
     def loss(self) -> Loss:
         tree = self.prompts(self.seen)
 
         def loss(features: Features, targets: Tensor) -> Tensor:
-            return F.cross_entropy(text_logits(features["embedding"], self.text(tree)), targets)
+            return F.cross_entropy(text_logits(features.embedding, self.text_features(tree)), targets)
 
         return loss
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
-        text = self.text(self.prompts(classes))
-        return lambda features: text_logits(features["embedding"], text)
+        text = self.text_features(self.prompts(classes))
+        return lambda features: text_logits(features.embedding, text)
 
 
-class ConditionedPrompt(TrainedMethod):
+class ConditionedPrompt(TrainedHead):
     """A method that makes a prompt for each image, so that each has its own pass through the text tower."""
 
     context: Tensor
@@ -65,7 +65,7 @@ class ConditionedPrompt(TrainedMethod):
     def logits(self, features: Features, tree: PromptTree) -> Tensor: ...
 
     def prompts(self, classes: Sequence[ClassInfo]) -> PromptTree:
-        return context_then_name(self.backbone, len(self.context), classes)
+        return context_then_name(self.space.text, len(self.context), classes)
 
     def loss(self) -> Loss:
         tree = self.prompts(self.seen)
@@ -77,29 +77,29 @@ class ConditionedPrompt(TrainedMethod):
 
 
 def context_then_name(
-    backbone: Backbone, count: int, classes: Sequence[ClassInfo], between: str = ""
+    text: TextEncoder, count: int, classes: Sequence[ClassInfo], between: str = ""
 ) -> PromptTree:
     require_names(classes)
     slots = [Slot(m) for m in range(count)]
-    return PromptTree(backbone, [Prompt([*slots, f"{between} {each.name}."], each.label) for each in classes])
+    return text.tree([Prompt([*slots, f"{between} {each.name}."], each.label) for each in classes])
 
 
-def fixed_text(backbone: Backbone, classes: Sequence[ClassInfo], template: str) -> Tensor:
-    """Frozen CLIP's unit feature of one prompt for each class, on the backbone's device."""
+def fixed_text(text: TextEncoder, classes: Sequence[ClassInfo], template: str) -> Tensor:
+    """Frozen CLIP's unit feature of one prompt for each class, on the encoder's device."""
     require_names(classes)
-    return template_features(backbone, classes, [template])[0].to(backbone.device)
+    return text.template_features(classes, [template])[0].to(text.device)
 
 
-def phrase_vectors(backbone: Backbone, phrase: str, count: int) -> Tensor:
+def phrase_vectors(text: TextEncoder, phrase: str, count: int) -> Tensor:
     """The embeddings of a phrase's last `count` tokens, with zeros in front if it has fewer."""
-    tokens = backbone.tokenizer.encode(phrase)[-count:]
-    vectors = backbone.causal_text_tower().token_embedding.weight[tokens].cpu()
+    tokens = text.tokenizer.encode(phrase)[-count:]
+    vectors = text.causal_tower().token_embedding.weight[tokens].cpu()
     return F.pad(vectors, (0, 0, count - len(tokens), 0))
 
 
-def initial_context(backbone: Backbone, phrase: str, count: int) -> nn.Parameter:
+def initial_context(text: TextEncoder, phrase: str, count: int) -> nn.Parameter:
     """Starts from the phrase, and from N(0, 0.02²) where the phrase does not reach."""
-    vectors = phrase_vectors(backbone, phrase, count)
+    vectors = phrase_vectors(text, phrase, count)
     return nn.Parameter(
         torch.where(vectors.any(dim=1, keepdim=True), vectors, 0.02 * torch.randn_like(vectors))
     )
@@ -127,11 +127,8 @@ def in_batches(tree: PromptTree, logits: Callable[[Features], Tensor]) -> Scorer
 
     def score(features: Features) -> Tensor:
         if torch.compiler.is_exporting():  # A graph has no loops, and its caller chooses the batch.
-            return logits({name: all_.to(tree.device) for name, all_ in features.items()})
-        starts = range(0, len(features["embedding"]), step)
-        batches = (
-            {name: all_[at : at + step].to(tree.device) for name, all_ in features.items()} for at in starts
-        )
+            return logits(features.to(tree.device))
+        batches = (features[at : at + step].to(tree.device) for at in range(0, len(features), step))
         return torch.cat([logits(batch).cpu() for batch in batches])
 
     return score

@@ -10,7 +10,7 @@ from typing import Literal, Self
 import torch
 from pydantic import Field
 
-from skyshot.methods.base import Settings
+from skyshot.methods.settings import Settings
 
 
 class LoopSettings(Settings):

@@ -9,14 +9,15 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from skyshot.datasets.classes import ClassInfo, require_names
-from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.prompt_tree import Prompt, PromptTree, Slot
-from skyshot.encoders.second import DINO_V2, open_second_encoder
-from skyshot.methods.base import Features
+from skyshot.features.features import Features
+from skyshot.methods.head import FeatureSpace
 from skyshot.methods.prompting import ConditionedPrompt, bottleneck, initial_context, own_text_logits
 from skyshot.methods.schedules import TrainingSettings
 from skyshot.methods.training import Loss
 from skyshot.support.progress import log
+
+DINO_V2 = "timm/vit_small_patch14_dinov2.lvd142m"
 
 
 class ShipPromptSettings(TrainingSettings):
@@ -39,6 +40,10 @@ class ShipPromptSettings(TrainingSettings):
     text_bias: float = Field(0.02, ge=0, description="a factor on Remote-Net's output where it reads B")
     image_bias: float = Field(1.0, ge=0, description="a factor on Visual-Net's output")
 
+    @property
+    def second_weights(self) -> str | None:
+        return self.prior_encoder if self.prior else None
+
 
 class ShipPrompt(ConditionedPrompt):
     """A prompt that spells out the class hierarchy, with biases from a second image encoder on both sides."""
@@ -46,13 +51,12 @@ class ShipPrompt(ConditionedPrompt):
     settings_class = ShipPromptSettings
     settings: ShipPromptSettings
 
-    def __init__(self, backbone: Backbone, settings: ShipPromptSettings, seen: Sequence[ClassInfo]) -> None:
-        super().__init__(backbone, settings, seen)
-        self.second = open_second_encoder(settings.prior_encoder) if settings.prior else None
-        self.context = initial_context(backbone, "", settings.context_tokens)
-        self.remote_net = self._bias_net((self.second or backbone).width, self.context.shape[1])
-        if self.second:
-            self.visual_net = self._bias_net(self.second.width, backbone.width)
+    def __init__(self, space: FeatureSpace, settings: ShipPromptSettings, seen: Sequence[ClassInfo]) -> None:
+        super().__init__(space, settings, seen)
+        self.context = initial_context(space.text, "", settings.context_tokens)
+        self.remote_net = self._bias_net(space.layouts[-1].width, self.context.shape[1])
+        if settings.prior:
+            self.visual_net = self._bias_net(space.layouts[1].width, space.width)
 
     def _bias_net(self, inputs: int, outputs: int) -> nn.Module:
         net = bottleneck(inputs, outputs)
@@ -62,20 +66,19 @@ class ShipPrompt(ConditionedPrompt):
         return net
 
     def prior(self, features: Features) -> Tensor:
-        return (
-            features["second"]
-            if self.settings.prior_scale == "raw"
-            else F.normalize(features["second"], dim=-1)
-        )
+        embedding = features.outputs[1]["embedding"]
+        return embedding if self.settings.prior_scale == "raw" else F.normalize(embedding, dim=-1)
 
     def representation(self, features: Features) -> Tensor:
         """Equation 1."""
-        bias = self.settings.image_bias * self.visual_net(self.prior(features)) if self.second else 0.0
-        return F.normalize(features["embedding"] + bias, dim=-1)
+        bias = (
+            self.settings.image_bias * self.visual_net(self.prior(features)) if self.settings.prior else 0.0
+        )
+        return F.normalize(features.embedding + bias, dim=-1)
 
     def logits(self, features: Features, tree: PromptTree) -> Tensor:
         image = self.representation(features)
-        if self.second:
+        if self.settings.prior:
             # B's output is far longer than a context vector, and at full strength would swamp it.
             delta = self.settings.text_bias * self.remote_net(self.prior(features))
         else:
@@ -96,7 +99,7 @@ class ShipPrompt(ConditionedPrompt):
             prompts.append(
                 Prompt([*slots, spelled if self.settings.hierarchy else f"{each.name}."], each.label)
             )
-        return PromptTree(self.backbone, prompts)
+        return self.space.text.tree(prompts)
 
     def loss(self) -> Loss:
         partial = next((each for each in self.seen if not (each.primary and each.secondary)), None)

@@ -9,12 +9,10 @@ from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo, require_names
 from skyshot.datasets.glossary import describe
-from skyshot.datasets.labelled import Labelled
-from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.text import template_features, text_features
-from skyshot.imagery.chips import Chip
-from skyshot.methods.base import Method, Scorer, Settings
+from skyshot.encoders.text import TextEncoder
+from skyshot.methods.head import Examples, Head, Scorer
 from skyshot.methods.prompting import text_logits
+from skyshot.methods.settings import Settings
 
 OVERHEAD_TEMPLATES = (
     "a satellite photo of {}.",
@@ -38,29 +36,29 @@ class ZeroShotSettings(Settings):
     glossary: bool = Field(True, description="add built-in, model-written descriptions to common class names")
 
 
-class ZeroShot(Method):
+class ZeroShot(Head):
     """Class names alone, with an ensemble of overhead prompts. Learns nothing."""
 
     settings_class = ZeroShotSettings
     learns = False
 
-    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
+    def fit(self, examples: Examples, seed: int) -> None:
         """The images only say which classes there are."""
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         require_names(classes, lambda each: each.description)
         template = self.settings.template
         text = class_features(
-            self.backbone,
+            self.space.text,
             classes,
             [template] if template else OVERHEAD_TEMPLATES,
             self.settings.glossary and not template,
         )
-        return lambda features: text_logits(features["embedding"], text)
+        return lambda features: text_logits(features.embedding, text)
 
 
 def class_features(
-    backbone: Backbone,
+    text: TextEncoder,
     classes: Sequence[ClassInfo],
     templates: Sequence[str] = OVERHEAD_TEMPLATES,
     glossary: bool = True,
@@ -68,12 +66,12 @@ def class_features(
     """One unit vector a class: the mean over the templates, and half its description's where it has one."""
     if glossary:
         classes = [replace(each, description=each.description or describe(each.name)) for each in classes]
-    features = F.normalize(template_features(backbone, classes, templates).mean(dim=0), dim=-1)
+    features = F.normalize(text.template_features(classes, templates).mean(dim=0), dim=-1)
     if described := [index for index, each in enumerate(classes) if each.description]:
         chosen = [classes[index] for index in described]
         texts = [
             (f"a satellite photo of {each.name}, {each.description.rstrip('.')}.", each.label)
             for each in chosen
         ]
-        features[described] += text_features(backbone, texts)
+        features[described] += text.features(texts)
     return F.normalize(features, dim=-1)

@@ -1,1 +1,1 @@
-"""A fitted method with its classes: fitting, predicting, evaluating and the model file."""
+"""An extractor, a fitted head and its classes: fitting, predicting, evaluating and the model file."""

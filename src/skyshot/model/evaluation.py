@@ -1,13 +1,13 @@
 """Accuracy on labelled images that the model has not been fitted on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from skyshot.datasets.labelled import Labelled
-from skyshot.imagery.chips import Chip, require_readable
-from skyshot.model.answers import Answers, levels_of
+from skyshot.imagery.chips import require_usable
+from skyshot.model.decision import Decision, levels_of
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError
 
@@ -27,10 +27,10 @@ class Evaluation:
     """How many of those scored the model learned from, without their labels."""
 
     def correct(self, level: str | None = None) -> np.ndarray:
-        answers = Answers(self.data.classes, level)
-        truth = [answers.labels[group] for group in answers.of_class[self.data.targets]]
+        decision = Decision(self.data.classes, level)
+        truth = [decision.labels[group] for group in decision.of_class[self.data.targets]]
         return np.array(
-            [answers.top(row)[0][0] == label for row, label in zip(self.probabilities, truth, strict=True)]
+            [decision.top(row)[0][0] == label for row, label in zip(self.probabilities, truth, strict=True)]
         )
 
     def accuracy(self, level: str | None = None) -> float:
@@ -72,26 +72,14 @@ def wilson_interval(correct: np.ndarray) -> tuple[float, float]:
 
 
 def evaluate(model: Model, data: Labelled) -> Evaluation:
-    known = data.narrowed(model.classes).shown(model.rendering)
-    require_readable(known.chips)
-    fresh = known.take(
-        [row for row, chip in enumerate(known.chips) if not _among(model.fitted_on, chip, model)]
-    )
+    known = data.narrowed(model.classes)
+    require_usable(known.chips, model.check)
+    fresh = known.take([row for row, chip in enumerate(known.chips) if chip not in model.fitted_on])
     if not fresh.chips:
         raise SkyshotError(
             f"The model was fitted on all {len(known.chips)} of these images, so they cannot measure it. "
-            "Evaluate on others, or fit with --shots."
+            "Evaluate on others, or fit with `shots=`."
         )
     left_out = len(known.chips) - len(fresh.chips), len(data.chips) - len(known.chips)
-    adapted = sum(_among(model.adapted_to, chip, model) for chip in fresh.chips)
+    adapted = sum(chip in model.adapted_to for chip in fresh.chips)
     return Evaluation(fresh, model.probabilities(fresh.chips), *left_out, adapted)
-
-
-def _among(digests: frozenset[str], chip: Chip, model: Model) -> bool:
-    """Other bands or another scale change a picture's hash, so it is also tried as the fit saw it."""
-    if chip.digest in digests:
-        return True
-    if not digests or replace(model.rendering, ground=None) == model.recipe.rendering:
-        return False
-    as_fitted = chip.shown(model.recipe.rendering)
-    return not as_fitted.fault() and as_fitted.digest in digests

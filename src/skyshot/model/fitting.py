@@ -3,18 +3,25 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
+
+import torch
 
 from skyshot.datasets.classes import ClassInfo, check_classes
 from skyshot.datasets.labelled import Labelled
-from skyshot.imagery.chips import Chip, fix_rendering, require_readable
-from skyshot.methods import method_named
-from skyshot.methods.base import Method
+from skyshot.features.extractor import Extractor, LazyFeatures
+from skyshot.imagery.chips import Chip, require_usable, sample_rasters
+from skyshot.imagery.display import Display, fit_display
+from skyshot.imagery.profile import ImageryProfile
+from skyshot.methods.head import Examples, Head
+from skyshot.model.known_images import KnownImages
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log
+from skyshot.support.version import work_key
 
 MAX_UNLABELLED = 4000
 LEAST_UNLABELLED_A_CLASS = 10
@@ -23,58 +30,83 @@ MOST_GROUND_SPREAD = 1.5
 
 
 def fit_model(
-    data: Labelled, recipe: Recipe, unlabelled: Sequence[Chip] = (), classes: Sequence[ClassInfo] = ()
+    data: Labelled,
+    recipe: Recipe,
+    unlabelled: Sequence[Chip] = (),
+    classes: Sequence[ClassInfo] = (),
+    display: Display | None = None,
 ) -> Model:
     """Classes without images stay in the model, to be told by their names.
 
     `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
+    `display` is fitted on the shots, unless it is given because they are only part of the imagery.
     """
-    learns, classes, seen = method_named(recipe.method).learns, list(classes or data.classes), data.present()
+    kind, classes, seen = recipe.head_class, list(classes or data.classes), data.present()
     check_classes(classes)
     if unlabelled:
         recipe.require_use_of_unlabelled()
-    elif method_named(recipe.method).needs_unlabelled:
-        raise UsageError(
-            f"{recipe.method} needs unlabelled images of the target. Give them with --unlabelled."
-        )
-    if learns and len(seen) < 2:
+    elif kind.needs_unlabelled:
+        raise UsageError(f"{recipe.method} needs unlabelled images of the target. Give `unlabelled=`.")
+    if kind.learns and len(seen) < 2:
         raise UsageError(f"{recipe.method} needs images of at least two classes. Label some of another.")
     shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
-    rendering = fix_rendering(shots.chips, recipe.rendering)
-    shots, unlabelled = shots.shown(rendering), [chip.shown(rendering) for chip in unlabelled]
-    require_readable([*shots.chips, *unlabelled])
+    display = display or fit_display(sample_rasters(shots.chips), recipe.reading)
+    imagery = profile_of(shots.chips, display)
+    require_usable([*shots.chips, *unlabelled], partial(imagery.check_chip, display=display))
 
-    identities = [chip.identity for chip in shots.chips]
-    tile = round(median((each.width * each.height) ** 0.5 for each in identities))
+    summaries = [chip.summary for chip in shots.chips]
+    tile = round(median((each.width * each.height) ** 0.5 for each in summaries))
     recipe = recipe.for_tile(tile)
-    method = recipe.build(seen, tile)
+    extractor = recipe.extractor(display, tile)
+    head = recipe.new_head(extractor, seen)
     if classes != seen:
-        method.scorer(classes)  # A name that cannot be scored is refused before the long work.
+        head.scorer(classes)  # A name that cannot be scored is refused before the long work.
     pool = _pool(unlabelled, shots, recipe.seed)
-    if method.needs_unlabelled and not pool:
+    if kind.needs_unlabelled and not pool:
         raise SkyshotError("The unlabelled images are all among the labelled ones. Give others.")
-    method.fit(shots, recipe.seed, pool)
-    review = method.left_out and Review(shots, method.left_out)
-    guesses = _guess(method, pool, classes) if unlabelled and not method.needs_unlabelled else None
+    head.fit(examples_for(head, extractor, shots, recipe.seed, pool), recipe.seed)
+    review = head.left_out and Review(shots, head.left_out)
+    guesses = _guess(head, extractor, pool, classes) if unlabelled and not kind.needs_unlabelled else None
     if guesses:
         both = shots.with_guesses(guesses)
-        method = recipe.build(both.classes, tile)
-        method.fit(both, recipe.seed)
+        head = recipe.new_head(extractor, both.classes)
+        head.fit(examples_for(head, extractor, both, recipe.seed), recipe.seed)
 
-    grounds = [each.ground for each in identities if each.ground]
-    alike = len(grounds) == len(identities) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
+    grounds = [each.ground for each in summaries if each.ground]
+    alike = len(grounds) == len(summaries) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
     model = Model(
-        replace(recipe, rendering=rendering),
-        method,
+        recipe,
+        extractor,
+        head,
         classes,
-        rendering=replace(rendering, ground=median(grounds) if alike else None),
-        tile=tile,
-        fitted_on=frozenset(each.digest for each in identities if learns),
-        adapted_to=frozenset(chip.digest for chip in pool if guesses or method.needs_unlabelled),
+        replace(imagery, ground=median(grounds) if alike else None),
+        tile,
+        fitted_on=KnownImages.of(shots.chips if kind.learns else (), display),
+        adapted_to=KnownImages.of(pool if guesses or kind.needs_unlabelled else (), display),
         review=review,
     )
     _ = model.scorer
     return model
+
+
+def profile_of(chips: Sequence[Chip], display: Display) -> ImageryProfile:
+    """What other chips must be like to go with these."""
+    return ImageryProfile.of(chips[0].summary.units, chips[0].summary.layout, display)
+
+
+def examples_for(
+    head: Head, extractor: Extractor, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()
+) -> Examples:
+    """Labelled chips as a head sees them."""
+    views = head.training_views(data.targets[: len(data.targets) - data.guessed], seed)
+    return Examples(
+        LazyFeatures(extractor, data.chips, views, head.repeats_views),
+        torch.tensor(data.targets),
+        torch.tensor(data.independent_groups()),
+        data.guessed,
+        LazyFeatures(extractor, unlabelled, [head.view]) if unlabelled else None,
+        work_key(extractor.key, data.content(), [chip.digest for chip in unlabelled]),
+    )
 
 
 def _pool(unlabelled: Sequence[Chip], shots: Labelled, seed: int) -> list[Chip]:
@@ -86,8 +118,9 @@ def _pool(unlabelled: Sequence[Chip], shots: Labelled, seed: int) -> list[Chip]:
     return pool
 
 
-def _guess(method: Method, pool: list[Chip], classes: list[ClassInfo]) -> Labelled | None:
-    guesses = method.guess(pool, classes) if len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes) else None
+def _guess(head: Head, extractor: Extractor, pool: list[Chip], classes: list[ClassInfo]) -> Labelled | None:
+    enough = len(pool) >= LEAST_UNLABELLED_A_CLASS * len(classes)
+    guesses = head.pseudo_label(LazyFeatures(extractor, pool, [head.view]), classes) if enough else None
     if guesses is None:
         log.warning(
             f"The {len(pool):,} unlabelled images were not used, since they could do harm. Using them takes "

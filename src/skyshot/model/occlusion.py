@@ -35,7 +35,7 @@ def covered_copies(image: Image.Image) -> list[Chip]:
 
 def evidence(model: Model, copies: list[Chip], target: int) -> np.ndarray:
     """Cells × cells: the mean fall in the class's log odds, over the squares that hide each cell."""
-    probabilities = model.score(copies).clip(min=1e-300)
+    probabilities = model.score(model.features(copies)).clip(min=1e-300)
     odds = np.log(probabilities[:, target]) - np.log(np.delete(probabilities, target, axis=1).sum(axis=1))
     falls = (odds[0] - odds[1:]).reshape(CELLS - COVER + 1, -1)
     padded = np.pad(falls, COVER - 1, constant_values=np.nan)

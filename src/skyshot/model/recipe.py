@@ -5,32 +5,38 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.encoders.backbone import open_backbone
-from skyshot.encoders.fast import SMALL_CHIP, FastEncoder
+from skyshot.encoders.image import EncoderSpec
+from skyshot.encoders.opening import open_encoder, second_encoder_spec
 from skyshot.encoders.weights import DEFAULT_BACKBONE
-from skyshot.imagery.chips import AS_STORED
-from skyshot.imagery.rendering import Rendering
+from skyshot.features.extractor import Extractor
+from skyshot.imagery.display import Display
+from skyshot.imagery.options import DEFAULT_OPTIONS, ReadOptions
 from skyshot.methods import DEFAULT_METHOD, method_named
-from skyshot.methods.base import Method
+from skyshot.methods.head import FeatureSpace, Head
 from skyshot.methods.training import seeded
 from skyshot.support.errors import UsageError, unknown
 
 SPEEDS = ("exact", "fast")
+# Chips up to this side are so magnified that fewer patches lose little of them.
+SMALL_CHIP = 64
+# At fast speed, the share of the tower's own side that pictures get.
+SMALL_CHIPS_SCALE, LARGE_CHIPS_SCALE = 160 / 224, 192 / 224
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything about a fit but its data."""
+    """Everything that a user asks of a fit, but its data."""
 
     method: str = DEFAULT_METHOD
     backbone: str = DEFAULT_BACKBONE
     settings: Mapping[str, Any] = field(default_factory=dict)
     shots: int | None = None
     seed: int = 1
-    rendering: Rendering = AS_STORED
-    """What the user said of bands and scale. The fit settles the rest."""
+    reading: ReadOptions = DEFAULT_OPTIONS
     speed: str | None = "exact"
-    """None leaves it to the fit."""
+    """A short way to describe the first encoder's input. None leaves it to the fit."""
+    classes: Sequence[ClassInfo] | None = None
+    """The classes that were asked for, where they are not simply the data's."""
 
     def __post_init__(self) -> None:
         # A wrong call is refused at once, before any download.
@@ -40,23 +46,42 @@ class Recipe:
         if self.speed not in (None, *SPEEDS):
             raise unknown("speed", str(self.speed), SPEEDS)
 
-    def for_tile(self, tile: int) -> "Recipe":
+    @property
+    def head_class(self) -> type[Head]:
+        return method_named(self.method)
+
+    def for_tile(self, tile: int | None) -> "Recipe":
         """With a speed for chips of this side. Unasked, it is fast only where measured to cost little."""
-        holds = (self.method, self.backbone) == (DEFAULT_METHOD, DEFAULT_BACKBONE) and tile <= SMALL_CHIP
+        holds = (self.method, self.backbone) == (DEFAULT_METHOD, DEFAULT_BACKBONE) and _is_small(tile)
         return replace(self, speed=self.speed or ("fast" if holds else "exact"))
 
     def full_settings(self) -> Any:
-        return method_named(self.method).settings_class.parse(self.settings)
+        return self.head_class.settings_class.parse(self.settings)
 
     def require_use_of_unlabelled(self) -> None:
-        if not method_named(self.method).uses_unlabelled:
+        if not self.head_class.uses_unlabelled:
             raise UsageError(f"{self.method} cannot use unlabelled images. Choose {DEFAULT_METHOD} or dann.")
 
-    def build(self, seen: Sequence[ClassInfo], tile: int | None = None) -> Method:
-        """The method before it has learned anything."""
-        backbone = open_backbone(self.backbone)
-        with seeded(self.seed):
-            method = method_named(self.method)(backbone, self.full_settings(), seen)
+    def encoder_specs(self, tile: int | None = None) -> list[EncoderSpec]:
+        """The encoders for chips of this side."""
+        specs = [EncoderSpec(self.backbone)]
         if self.speed == "fast":
-            method.first = FastEncoder(backbone, tile)
-        return method.placed().eval()
+            scale = SMALL_CHIPS_SCALE if _is_small(tile) else LARGE_CHIPS_SCALE
+            specs = [EncoderSpec(self.backbone, input_scale=scale, last_patches=False)]
+        if second := self.full_settings().second_weights:
+            specs.append(replace(second_encoder_spec(second), inner_layers="layers" in self.head_class.reads))
+        return specs
+
+    def extractor(self, display: Display, tile: int | None = None) -> Extractor:
+        return Extractor([*map(open_encoder, self.encoder_specs(tile))], display, self.head_class.reads)
+
+    def new_head(self, extractor: Extractor, seen: Sequence[ClassInfo]) -> Head:
+        """The head before it has learned anything."""
+        space = FeatureSpace.of(extractor.encoders, extractor.outputs)
+        with seeded(self.seed):
+            head = self.head_class(space, self.full_settings(), seen)
+        return head.to(head.device).eval()
+
+
+def _is_small(tile: int | None) -> bool:
+    return tile is not None and tile <= SMALL_CHIP

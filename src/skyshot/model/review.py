@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from skyshot.datasets.labelled import Labelled
-from skyshot.methods.base import LeftOut
+from skyshot.methods.head import LeftOut
 
 # A label is doubted when another class is this many times as likely.
 DOUBT_RATIO = 10

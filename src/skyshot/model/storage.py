@@ -4,24 +4,27 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from skyshot.datasets.classes import ClassInfo
-from skyshot.imagery.rendering import Rendering
+from skyshot.encoders.image import ImageEncoder
+from skyshot.encoders.opening import open_encoder
+from skyshot.features.extractor import Extractor
+from skyshot.methods.head import FeatureSpace, restore_head
+from skyshot.model.known_images import KnownImages
+from skyshot.model.migration import migrate
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
+from skyshot.model.schema import FORMAT_VERSION, Metadata, StoredEncoder, StoredImages
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.version import VERSION
-
-FORMAT_VERSION = 2
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -32,85 +35,85 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 def model_digest(model: Model) -> str:
     """Equal for models that answer alike."""
-    return _checksum(*_content(model)) + "".join(model.method.encoder_keys)
-
-
-def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
-    method, recipe = model.method, model.recipe
-    backbone, second = method.backbone, method.second
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in method.state_dict().items()}
-    about = {
-        "format_version": FORMAT_VERSION,
-        "skyshot_version": VERSION,
-        "method": recipe.method,
-        "settings": method.settings.model_dump(),
-        "shots": recipe.shots,
-        "seed": recipe.seed,
-        "speed": recipe.speed,
-        "backbone": {
-            "name": backbone.name,
-            "activation": "quick_gelu" if backbone.weights.quick_gelu else "gelu",
-            "fingerprint": backbone.fingerprint,
-        },
-        "second_encoder": second and {"name": second.name, "fingerprint": second.fingerprint},
-        "classes": [asdict(each) for each in model.classes],
-        "seen_classes": [asdict(each) for each in method.seen],
-        "label_values": dict(model.label_values),
-        "rendering": asdict(model.rendering),
-        "training_rendering": asdict(recipe.rendering),
-        "tile": model.tile,
-        "unlabelled_images": sorted(model.adapted_to),
-        "training_images": sorted(model.fitted_on),
-    }
-    return json.dumps(about), tensors
+    return _checksum(*_content(model)) + model.extractor.key
 
 
 def load_model(
     path: str | os.PathLike[str], backbone: str | None = None, settings: Mapping[str, Any] | None = None
 ) -> Model:
     """`backbone` says where the same weights are now. `settings` changes those that act at prediction."""
-    about, tensors = _read(Path(path))
+    about, tensors = _read(Path(path), backbone)
+    recipe = _recipe(path, about, backbone, settings or {})
+    names = recipe.backbone, recipe.full_settings().second_weights
+    arguments = "`backbone=`", f'`settings={{"{recipe.head_class.settings_class.second_encoder_key}": NAME}}`'
+    encoders = [_encoder(path, *each) for each in zip(about.encoders, names, arguments, strict=False)]
+    extractor = Extractor(encoders, about.display, recipe.head_class.reads)
+    space = FeatureSpace.of(encoders, extractor.outputs)
+    return Model(
+        recipe,
+        extractor,
+        restore_head(recipe.head_class, space, recipe.full_settings(), about.seen_classes, tensors),
+        about.classes,
+        about.imagery,
+        about.tile,
+        KnownImages(**dict(about.training_images)),
+        KnownImages(**dict(about.unlabelled_images)),
+        about.label_values,
+    )
+
+
+def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
+    recipe, encoders = model.recipe, model.extractor.encoders
+    about = Metadata(
+        skyshot_version=VERSION,
+        method=recipe.method,
+        settings=model.head.settings.model_dump(),
+        shots=recipe.shots,
+        seed=recipe.seed,
+        speed="fast" if recipe.speed == "fast" else "exact",
+        reading=recipe.reading,
+        asked_classes=None if recipe.classes is None else list(recipe.classes),
+        encoders=[StoredEncoder(spec=each.spec, fingerprint=each.fingerprint) for each in encoders],
+        display=model.extractor.display,
+        imagery=model.imagery,
+        tile=model.tile,
+        classes=model.classes,
+        seen_classes=model.head.seen,
+        label_values=dict(model.label_values),
+        training_images=StoredImages(**vars(model.fitted_on)),
+        unlabelled_images=StoredImages(**vars(model.adapted_to)),
+    )
+    return json.dumps(about.model_dump()), model.head.tensors()
+
+
+def _recipe(path: object, about: Metadata, backbone: str | None, changes: Mapping[str, Any]) -> Recipe:
+    first, *second = (each.spec.weights for each in about.encoders)
     try:
-        stored = Recipe(about["method"], about["backbone"]["name"], about["settings"])
+        asked = about.shots, about.seed, about.reading, about.speed, about.asked_classes
+        stored = Recipe(about.method, backbone or first, about.settings, *asked)
     except UsageError as error:
         raise SkyshotError(f"{path} needs a newer skyshot: {error} Upgrade skyshot.") from error
-    settings_class, second = type(stored.full_settings()), about["second_encoder"]
-    moved = {settings_class.second_encoder_key or "": second["name"]} if second else {}
+    settings_class = stored.head_class.settings_class
+    moved = {settings_class.second_encoder_key or "": second[0]} if second else {}
     changeable = [*settings_class.at_prediction, *moved]
-    if fixed := [key for key in settings or {} if key not in changeable]:
+    if fixed := [key for key in changes if key not in changeable]:
         raise UsageError(
             f"{fixed[0]} cannot change after the fit. These can: {', '.join(changeable) or 'none'}."
         )
-    rendering, trained = map(
-        TypeAdapter(Rendering).validate_python, (about["rendering"], about["training_rendering"])
-    )
-    chosen = {**stored.settings, **moved, **(settings or {})}
-    recipe = Recipe(
-        stored.method,
-        backbone or stored.backbone,
-        chosen,
-        about["shots"],
-        about["seed"],
-        trained,
-        about["speed"],
-    )
-    method = recipe.build([ClassInfo(**each) for each in about["seen_classes"]], about["tile"])
-    options = ["--backbone", *(f"--set {key}=..." for key in moved)]
-    for encoder, fitted, option in zip(method.encoders, (about["backbone"], second), options, strict=False):
-        if encoder.fingerprint != fitted["fingerprint"]:
-            raise SkyshotError(
-                f"{path} was fitted on other weights than those now found as {encoder.name}. "
-                f"Give the original {fitted['name']} with {option}, or fit the model again."
-            )
-    method.load_state_dict(tensors)
-    classes = [ClassInfo(**each) for each in about["classes"]]
-    fitted_on, adapted_to = frozenset(about["training_images"]), frozenset(about["unlabelled_images"])
-    return Model(
-        recipe, method, classes, rendering, about["tile"], fitted_on, about["label_values"], adapted_to
-    )
+    return replace(stored, settings={**stored.settings, **moved, **changes})
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _encoder(path: object, stored: StoredEncoder, name: str, argument: str) -> ImageEncoder:
+    encoder = open_encoder(replace(stored.spec, weights=name))
+    if encoder.fingerprint != stored.fingerprint:
+        raise SkyshotError(
+            f"{path} was fitted on other weights than those now found as {encoder.name}. "
+            f"Give the original {stored.spec.weights} with {argument}, or fit the model again."
+        )
+    return encoder
+
+
+def _read(path: Path, backbone: str | None) -> tuple[Metadata, dict[str, Tensor]]:
     if not path.is_file():
         raise SkyshotError(
             f"The model file {path} does not exist. Check the path, or make one with `skyshot fit`."
@@ -134,9 +137,13 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         ) from error
     if metadata.get("sha256") != _checksum(metadata["skyshot"], tensors):
         raise SkyshotError(f"{path} is damaged: its content does not match its checksum. {remedy}")
-    if about["format_version"] == 1:
-        about["speed"] = "exact"
-    return about, tensors
+    if about["format_version"] < FORMAT_VERSION:
+        about, tensors = migrate(about, tensors, backbone)
+    try:
+        return Metadata.model_validate(about), tensors
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise SkyshotError(f"{path} holds a {key} that this skyshot cannot read. Upgrade skyshot.") from error
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -29,7 +29,7 @@ def on_cluster(
         from distributed.client import ClosedClientError
     except ImportError:
         raise UsageError(
-            "--scheduler needs Dask. Install skyshot with its extra: pip install '.[dask]'."
+            "`scheduler=` needs Dask. Install skyshot with its extra: pip install '.[dask]'."
         ) from None
     # A new key for every run: the same paths may hold other pixels by now.
     packed, key = pickle.dumps(shared), uuid4().hex

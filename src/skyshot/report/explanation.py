@@ -21,7 +21,8 @@ def draw_explanation(model: Model, chips: Sequence[Chip], label: str | None, pat
     """For the class with this label or name, or else the one that the model gives each image."""
     require_few(chips)
     asked = None if label is None else _position(model, label)
-    answers, models = model.probabilities(chips), {model.recipe.method: model}
+    # The covered copies are pictures already.
+    answers, models = model.probabilities(chips), {model.recipe.method: model.for_pictures()}
     if clip := _plain_clip(model):
         models = {"plain CLIP": clip, **models}
     figure = new_figure(3.3 * (len(models) + 1), 3.2 * len(chips) + 0.3)
@@ -29,14 +30,17 @@ def draw_explanation(model: Model, chips: Sequence[Chip], label: str | None, pat
     with progress("Explaining", len(chips)) as advance:
         for chip, answer, (first, *others) in zip(chips, answers, grid, strict=True):
             image, target = (
-                chip.shown(model.rendering).image(),
+                chip.picture(model.display),
                 int(answer.argmax()) if asked is None else asked,
             )
             copies, frame = covered_copies(image), (0, image.width, image.height, 0)
             first.imshow(image, extent=frame)
             first.set_title(plain(Path(chip.name).name, 30), fontsize=10)
             for axes, (name, each) in zip(others, models.items(), strict=True):
-                cells, belief = evidence(each, copies, target), each.score(copies[:1])[0, target]
+                cells, belief = (
+                    evidence(each, copies, target),
+                    each.score(each.features(copies[:1]))[0, target],
+                )
                 reach = max(abs(cells).max(), LEAST_RANGE)
                 axes.imshow(image.convert("L"), cmap="gray", vmin=0, vmax=255, extent=frame)
                 heat = axes.imshow(
@@ -65,7 +69,7 @@ def _position(model: Model, label: str) -> int:
 
 def _plain_clip(model: Model) -> Model | None:
     clip = Model.from_names(
-        model.classes, Recipe("zero-shot", model.method.backbone.name, {"glossary": False})
+        model.classes, Recipe("zero-shot", model.extractor.encoders[0].name, {"glossary": False})
     )
     try:
         _ = clip.scorer

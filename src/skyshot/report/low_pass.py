@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from skyshot.imagery.chips import Chip, fix_rendering, require_readable
-from skyshot.imagery.rendering import Rendering
+from skyshot.imagery.chips import Chip, require_usable, sample_rasters
+from skyshot.imagery.display import fit_display
+from skyshot.imagery.options import ReadOptions
 from skyshot.report.figures import new_figure, plain, require_few, save_figure
 from skyshot.support.errors import UsageError
 
@@ -20,16 +21,15 @@ def low_pass(pixels: np.ndarray, keep: float) -> np.ndarray:
     return np.fft.ifft2(spectrum, axes=(0, 1)).real
 
 
-def draw_low_pass(chips: Sequence[Chip], asked: Rendering, keep: float, path: Path) -> None:
+def draw_low_pass(chips: Sequence[Chip], options: ReadOptions, keep: float, path: Path) -> None:
     if not 0 < keep <= 1:
         raise UsageError(f"The share to keep must be above 0 and at most 1, not {keep}.")
     require_few(chips)
-    rendering = fix_rendering(chips, asked)
-    shown = [chip.shown(rendering) for chip in chips]
-    require_readable(shown)
+    display = fit_display(sample_rasters(chips), options)
+    require_usable(chips, lambda chip: chip.picture(display))
     figure = new_figure(12, 3.2 * len(chips))
-    for chip, row in zip(shown, figure.subplots(len(chips), 4, squeeze=False), strict=True):
-        image = chip.image()
+    for chip, row in zip(chips, figure.subplots(len(chips), 4, squeeze=False), strict=True):
+        image = chip.picture(display)
         image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
         whole = np.asarray(image, float)
         versions = {

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from skyshot.datasets.names import is_number
 from skyshot.imagery.chips import Chip
-from skyshot.model.answers import Answers
+from skyshot.model.decision import Decision
 from skyshot.model.model import Model
 from skyshot.support.errors import ImageError
 from skyshot.support.progress import log
@@ -16,10 +16,15 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_predictions(
-    model: Model, chips: Sequence[Chip], out: TextIO, answers: Answers, top: int, scheduler: str | None = None
+    model: Model,
+    chips: Sequence[Chip],
+    out: TextIO,
+    decision: Decision,
+    top: int,
+    scheduler: str | None = None,
 ) -> int:
     """Write a row for each readable chip, and return the number of the others, which are reported."""
-    top = min(top, len(answers.labels))
+    top = min(top, len(decision.labels))
     _ = model.scorer  # A class that cannot be scored is refused before anything is written.
     writer = csv.writer(out, lineterminator="\n")
     ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
@@ -31,9 +36,9 @@ def write_predictions(
             failed += 1
             continue
         path = f".{os.sep}{chip.name}" if chip.name.startswith(FORMULA_STARTS) else chip.name
-        ranked = answers.top(result, top)
+        ranked = decision.top(result, top)
         cells = [cell for label, p in ranked for cell in (as_text(label), f"{p:.4f}")]
-        if not answers.sure(ranked[0][1]):
+        if not decision.sure(ranked[0][1]):
             cells[0] = ""
         writer.writerow([path, *cells])
     return failed

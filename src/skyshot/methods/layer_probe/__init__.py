@@ -3,9 +3,8 @@
 The last embedding has lost much of the texture that overhead classes differ by, and earlier blocks have not.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -13,17 +12,16 @@ from pydantic import Field
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo, match_classes, require_names
-from skyshot.datasets.labelled import Labelled
-from skyshot.encoders.backbone import Backbone
-from skyshot.encoders.image import Feature, ImageEncoder
-from skyshot.encoders.second import open_second_encoder
-from skyshot.imagery.chips import Chip
-from skyshot.methods.base import LOGIT_SCALE, Features, LeftOut, Method, Scorer, Settings
+from skyshot.encoders.image import FeatureLayout
+from skyshot.features.features import Features, FeatureTable
+from skyshot.imagery.views import View
+from skyshot.methods.head import LOGIT_SCALE, Examples, FeatureSpace, Head, LeftOut, Scorer
 from skyshot.methods.layer_probe import gate
 from skyshot.methods.layer_probe.calibration import calibrate
 from skyshot.methods.layer_probe.pieces import Standardiser
 from skyshot.methods.layer_probe.ridge import Ridge
 from skyshot.methods.layer_probe.self_training import self_train
+from skyshot.methods.settings import Settings
 from skyshot.methods.zero_shot import class_features
 from skyshot.support.progress import progress
 
@@ -32,11 +30,11 @@ ROWS_AT_ONCE = 64
 # Views help most where images are few, which is also where they cost least.
 PICTURE_BUDGET = 1000
 USUAL_VIEWS = 4
-REMEMBERED_IMAGES = 256
+EXEMPLARS = 256
 # The share of the training images' mean embedding that is taken off before names are scored.
 NAME_CENTRING = 0.25
-# How sure the probe is of a seen class when it has one example of each, and none can be left out.
-ONE_SHOT_SURENESS = 0.35
+# The probe's top score for a seen class when it has one example of each, and none can be left out.
+ONE_SHOT_TOP_SCORE = 0.35
 
 
 class LayerProbeSettings(Settings):
@@ -54,7 +52,7 @@ class LayerProbeSettings(Settings):
     second_encoder: str = Field("", description="a timm model or backbone whose blocks are read too")
 
 
-class LayerProbe(Method):
+class LayerProbe(Head):
     """Closed-form ridge regression on many of CLIP's blocks. Fits in seconds, with calibrated confidence."""
 
     settings_class = LayerProbeSettings
@@ -65,74 +63,54 @@ class LayerProbe(Method):
     weights: Tensor
     bias: Tensor
     name_weights: Tensor
-    sharpness: Tensor
+    temperature: Tensor
     mean_embedding: Tensor
-    remembered: Tensor
-    remembered_sureness: Tensor
+    exemplars: Tensor
+    """The embeddings of some training images."""
+    exemplar_top_scores: Tensor
+    """Their top scores when left out."""
 
-    def __init__(self, backbone: Backbone, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
-        super().__init__(backbone, settings, seen)
-        self.second = open_second_encoder(settings.second_encoder) if settings.second_encoder else None
-        widths = [width for encoder in self.encoders for width in (*self._widths(encoder), encoder.width)]
+    def __init__(self, space: FeatureSpace, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
+        super().__init__(space, settings, seen)
+        widths = [width for layout in space.layouts for width in (*self._widths(layout), layout.width)]
         self.standardiser = Standardiser(widths)
         for name, shape in {
             "weights": (sum(widths), len(seen)),
             "bias": (len(seen),),
-            "name_weights": (backbone.width, len(seen)),
-            "sharpness": (),
-            "mean_embedding": (backbone.width,),
-            "remembered": (REMEMBERED_IMAGES, backbone.width),
-            "remembered_sureness": (REMEMBERED_IMAGES,),
+            "name_weights": (space.width, len(seen)),
+            "temperature": (),
+            "mean_embedding": (space.width,),
+            "exemplars": (EXEMPLARS, space.width),
+            "exemplar_top_scores": (EXEMPLARS,),
         }.items():
             self.register_buffer(name, torch.zeros(shape))
 
-    def placed(self) -> Self:
-        """The probe's own arithmetic is small, and stays on the CPU."""
-        return self
+    def _widths(self, layout: FeatureLayout) -> list[int]:
+        return [piece.width for piece in layout.later_pieces(self.settings.skip)]
 
-    def _widths(self, encoder: ImageEncoder) -> list[int]:
-        skipped = self.settings.skip * encoder.pieces[-1].block
-        return [piece.width for piece in encoder.pieces if piece.block > skipped]
-
-    def assemble(self, found: Sequence[Mapping[Feature, Tensor]]) -> Features:
+    def _pieces(self, features: Features, out: Tensor | None = None) -> Tensor:
+        """The later blocks' statistics and the embedding of every encoder, joined."""
         parts = []
-        for encoder, each in zip(self.encoders, found, strict=True):
-            skipped = each["layers"].shape[1] - sum(self._widths(encoder))
+        for layout, each in zip(self.space.layouts, features.outputs, strict=True):
+            skipped = each["layers"].shape[1] - sum(self._widths(layout))
             parts += [each["layers"][:, skipped:], each["embedding"]]
-        return {"embedding": parts[1], "pieces": torch.cat(parts, dim=1)}
+        return torch.cat(parts, dim=1, out=out)
 
     def representation(self, features: Features) -> Tensor:
-        return self.standardiser(features["pieces"].clone())
+        return self.standardiser(self._pieces(features))
 
-    def fit(self, data: Labelled, seed: int, unlabelled: Sequence[Chip] = ()) -> None:
-        settings, targets = self.settings, torch.tensor(data.targets)
-        images, turns = self._rows(data, seed)
-        pictures = [
-            (data.chips[image], replace(self.view, turn=turn))
-            for image, turn in zip(images, turns, strict=True)
-        ]
-        targets, groups = targets[images], torch.tensor(data.independent_groups())[images]
+    def training_views(self, targets: Sequence[int], seed: int) -> list[View]:
+        count = self.settings.views or min(USUAL_VIEWS, max(1, PICTURE_BUDGET // len(targets)))
+        return [replace(self.view, symmetry=symmetry) for symmetry in range(count)]
+
+    def fit(self, examples: Examples, seed: int) -> None:
+        rows, count = _training_rows(examples, seed), len(examples.targets)
+        images = rows % count
+        targets, groups = examples.targets[images], examples.groups[images]
         counts = targets.bincount()
         # A class of many images would otherwise win the close calls.
         balance = (counts.float().median() / counts)[targets].clamp(max=10)
-
-        embeddings, anchors = torch.empty(len(pictures), self.backbone.width), min(len(pictures), MAX_ANCHORS)
-        with progress("Encoding images", len(pictures)) as advance:
-
-            def batches(first: int, last: int) -> Iterator[Tensor]:
-                for start in range(first, last, ROWS_AT_ONCE):
-                    rows = slice(start, min(start + ROWS_AT_ONCE, last))
-                    features = self.features(pictures[rows])
-                    embeddings[rows] = F.normalize(features["embedding"], dim=-1)
-                    advance(len(features["pieces"]))
-                    yield features["pieces"]
-
-            pieces = torch.empty(anchors, len(self.weights))
-            for rows, batch in zip(pieces.split(ROWS_AT_ONCE), batches(0, anchors), strict=True):
-                rows.copy_(batch)
-            self.standardiser.fit(pieces)
-            others = map(self.standardiser, batches(anchors, len(pictures)))
-            ridge = Ridge(self.standardiser(pieces), others, balance, settings.penalty)
+        ridge, embeddings = self._regress(examples.features, rows, balance)
 
         # The names give a first answer, and the regression learns what they get wrong.
         self.mean_embedding = balance @ embeddings / balance.sum()
@@ -142,48 +120,53 @@ class LayerProbe(Method):
         unexplained = by_name - explained
 
         # An image can be judged only if its class has another group, and only by a label that a person gave.
-        given = (torch.tensor(turns) == 0) & (torch.tensor(images) < len(data.chips) - data.guessed)
+        given = rows < count - examples.guessed
         groups_a_class = (
             torch.stack([targets, groups])[:, given].unique(dim=1)[0].bincount(minlength=len(counts))
         )
         judged = given & (groups_a_class[targets] > 1)
-        weight, sharpness = calibrate(
-            probe[judged], unexplained[judged], targets[judged], settings.name_weight
+        weight, temperature = calibrate(
+            probe[judged], unexplained[judged], targets[judged], self.settings.name_weight
         )
         self.weights, bias = ridge.coefficients(one_hot - weight * by_name)
-        self.name_weights, self.sharpness = weight * text.T.contiguous(), torch.tensor(sharpness)
+        self.name_weights, self.temperature = weight * text.T.contiguous(), torch.tensor(temperature)
         self.bias = bias - self.mean_embedding @ self.name_weights
 
         scores = probe + weight * unexplained
-        self.left_out = LeftOut(torch.tensor(images)[judged], (sharpness * scores[judged]).softmax(dim=1))
-        sureness = gate.sureness(scores, len(self.seen)).where(judged, ONE_SHOT_SURENESS)
+        self.left_out = LeftOut(images[judged], (scores[judged] / temperature).softmax(dim=1))
+        top_scores = gate.top_score(scores, len(self.seen)).where(judged, ONE_SHOT_TOP_SCORE)
         kept = given.nonzero()[:, 0]
-        kept = kept[torch.arange(REMEMBERED_IMAGES) % len(kept)]
-        self.remembered, self.remembered_sureness = embeddings[kept], sureness[kept]
+        kept = kept[torch.arange(EXEMPLARS) % len(kept)]
+        self.exemplars, self.exemplar_top_scores = embeddings[kept], top_scores[kept]
 
-    def _rows(self, data: Labelled, seed: int) -> tuple[list[int], list[int]]:
-        """Each row's image and turn. The classes take turns, so that the first rows stand for them all."""
-        labelled = len(data.chips) - data.guessed
-        views = self.settings.views or min(USUAL_VIEWS, max(1, PICTURE_BUDGET // labelled))
-        draw = torch.Generator().manual_seed(seed)
-        ranked = sorted(
-            (rank, rows[at])
-            for rows in data.rows_by_class().values()
-            for rank, at in enumerate(torch.randperm(len(rows), generator=draw).tolist())
-        )
-        rows = [
-            (image, turn) for turn in range(views) for _, image in ranked if turn == 0 or image < labelled
-        ]
-        return [image for image, _ in rows], [turn for _, turn in rows]
+    def _regress(self, table: FeatureTable, rows: Tensor, weights: Tensor) -> tuple[Ridge, Tensor]:
+        """The factorised regression on these rows, and their unit embeddings. Only the anchors are held."""
+        embeddings, anchors = torch.empty(len(rows), self.space.width), min(len(rows), MAX_ANCHORS)
+        pieces = torch.empty(anchors, len(self.weights))
+        with progress("Fitting", len(rows)) as advance:
+
+            def batches(first: int, last: int) -> Iterator[Features]:
+                for start in range(first, last, ROWS_AT_ONCE):
+                    span = slice(start, min(start + ROWS_AT_ONCE, last))
+                    features = table[rows[span]]
+                    embeddings[span] = F.normalize(features.embedding, dim=-1)
+                    advance(len(features))
+                    yield features
+
+            for out, features in zip(pieces.split(ROWS_AT_ONCE), batches(0, anchors), strict=True):
+                self._pieces(features, out)
+            self.standardiser.fit(pieces)
+            others = map(self.representation, batches(anchors, len(rows)))
+            return Ridge(self.standardiser(pieces), others, weights, self.settings.penalty), embeddings
 
     def _text(self, classes: Sequence[ClassInfo]) -> Tensor:
         if not classes:
-            return torch.zeros(0, self.backbone.width)
-        return class_features(self.backbone, classes, glossary=self.settings.glossary)
+            return torch.zeros(0, self.space.width)
+        return class_features(self.space.text, classes, glossary=self.settings.glossary)
 
     def _seen_text(self) -> Tensor:
         """What sets each name apart from the others. A class without a name gets nothing."""
-        text = torch.zeros(len(self.seen), self.backbone.width)
+        text = torch.zeros(len(self.seen), self.space.width)
         named = [index for index, each in enumerate(self.seen) if each.name]
         text[named] = self._text([self.seen[index] for index in named])
         text[named] -= text[named].mean(dim=0)
@@ -197,7 +180,7 @@ class LayerProbe(Method):
         require_names(named, lambda each: each.description)
 
         def probe(features: Features) -> Tensor:
-            by_name = F.normalize(features["embedding"], dim=-1) @ self.name_weights
+            by_name = F.normalize(features.embedding, dim=-1) @ self.name_weights
             return (self.representation(features) @ self.weights + by_name + self.bias)[:, columns]
 
         def by_text(embedding: Tensor, text: Tensor) -> Tensor:
@@ -206,36 +189,54 @@ class LayerProbe(Method):
             )
 
         if not named:
-            return lambda features: self.sharpness * probe(features)
+            return lambda features: probe(features) / self.temperature
         named_text = self._text(named)
         if not seen:
-            return lambda features: by_text(features["embedding"], named_text)
+            return lambda features: by_text(features.embedding, named_text)
         seen_text = self._text(seen if all(each.name for each in seen) else [])
 
-        def odds(embedding: Tensor, sureness: Tensor) -> Tensor:
-            doubt = self.remembered_sureness.mean() - sureness
+        def odds(embedding: Tensor, top_score: Tensor) -> Tensor:
+            doubt = self.exemplar_top_scores.mean() - top_score
             return gate.named_odds(by_text(embedding, seen_text), by_text(embedding, named_text), doubt)
 
-        # The remembered images are of all the seen classes, and say nothing of a choice among only some.
+        # The exemplars are of all the seen classes, and say nothing of a choice among only some.
         whole = len(seen) == len(self.seen)
         correction = (
-            gate.correction(odds(self.remembered, self.remembered_sureness), len(named) / len(classes))
+            gate.correction(odds(self.exemplars, self.exemplar_top_scores), len(named) / len(classes))
             if whole
             else 0.0
         )
         order = torch.tensor([match is None for match in matches]).argsort(stable=True).argsort()
 
         def joint(features: Features) -> Tensor:
-            embedding, scores = features["embedding"], probe(features)
-            named_odds = odds(embedding, gate.sureness(scores, len(self.seen))) - correction
-            return gate.share(self.sharpness * scores, by_text(embedding, named_text), named_odds)[:, order]
+            embedding, scores = features.embedding, probe(features)
+            named_odds = odds(embedding, gate.top_score(scores, len(self.seen))) - correction
+            return gate.share(scores / self.temperature, by_text(embedding, named_text), named_odds)[:, order]
 
         return joint
 
-    def guess(self, pool: Sequence[Chip], classes: Sequence[ClassInfo]) -> list[int] | None:
-        features = self.features([(chip, self.view) for chip in pool])
-        logits = self.scorer(classes)(features)
+    def pseudo_label(self, pool: FeatureTable, classes: Sequence[ClassInfo]) -> list[int] | None:
+        features = pool[:]
+        logits, pieces = self.scorer(classes)(features), self._pieces(features)
         among_pool = Standardiser(self.standardiser.widths)
-        among_pool.mean, among_pool.scale = features["pieces"].mean(dim=0), self.standardiser.scale
-        guesses = self_train(among_pool(features["pieces"]), logits)
+        among_pool.mean, among_pool.scale = pieces.mean(dim=0), self.standardiser.scale
+        guesses = self_train(among_pool(pieces), logits)
         return None if guesses is None else guesses.tolist()
+
+
+def _training_rows(examples: Examples, seed: int) -> Tensor:
+    """The rows to fit on. The classes alternate, so that the first rows stand for them all."""
+    count, draw = len(examples.targets), torch.Generator().manual_seed(seed)
+    by_class: dict[int, list[int]] = {}
+    for image, target in enumerate(examples.targets.tolist()):
+        by_class.setdefault(target, []).append(image)
+    ranked = sorted(
+        (rank, images[at])
+        for images in by_class.values()
+        for rank, at in enumerate(torch.randperm(len(images), generator=draw).tolist())
+    )
+    order = torch.tensor([image for _, image in ranked])
+    labelled = order[order < count - examples.guessed]
+    return torch.cat(
+        [order, *(view * count + labelled for view in range(1, len(examples.features) // count))]
+    )

@@ -18,7 +18,7 @@ START = -0.3
 MOST_LOST = 0.6
 
 
-def sureness(scores: Tensor, trained_classes: int) -> Tensor:
+def top_score(scores: Tensor, trained_classes: int) -> Tensor:
     """The probe's top score, from 0 for no preference to about 1."""
     return (scores.amax(dim=1) - 1 / trained_classes) / (1 - 1 / trained_classes)
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from PIL import Image
 
-from skyshot.imagery.chips import Chip
 from skyshot.model.evaluation import Evaluation, wilson_interval
 from skyshot.model.model import Model
 from skyshot.report.page import charts
@@ -28,7 +28,7 @@ def write_report(model: Model, result: Evaluation, title: str, path: Path) -> No
     mistakes = [
         {
             "file": "/".join(Path(data.chips[row].name).parts[-2:]),
-            "picture": _thumbnail(data.chips[row]),
+            "picture": _thumbnail(data.chips[row].picture(model.display)),
             "truth": data.classes[data.targets[row]],
             "given": data.classes[given[row]],
             "confidence": 100 * confidence[row],
@@ -77,20 +77,16 @@ def _per_class(result: Evaluation) -> list[dict[str, Any]]:
 
 @torch.no_grad()
 def _feature_map(model: Model, result: Evaluation) -> str | None:
-    method, count = model.method, len(result.data.chips)
+    count = len(result.data.chips)
     if count < FEWEST_POINTS:
         return None
     sample = result.data.take(sorted(np.random.default_rng(0).permutation(count)[:MOST_POINTS].tolist()))
-    features = method.features([(chip, method.view) for chip in sample.chips])
-    device = next((tensor.device for tensor in method.state_dict().values()), "cpu")
-    vectors = (
-        method.representation({name: values.to(device) for name, values in features.items()}).cpu().numpy()
-    )
+    vectors = model.head.representation(model.features(sample.chips).to(model.head.device)).cpu().numpy()
     return _inline(charts.feature_map(vectors, sample)) if np.ptp(vectors, axis=0).any() else None
 
 
-def _thumbnail(chip: Chip) -> str:
-    image, out = chip.image(), io.BytesIO()
+def _thumbnail(image: Image.Image) -> str:
+    out = io.BytesIO()
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.save(out, "jpeg", quality=90)
     return _data_address("jpeg", out)

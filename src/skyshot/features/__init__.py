@@ -1,0 +1,1 @@
+"""Features as a value, and the extractor that makes them from rasters."""

@@ -1,0 +1,42 @@
+"""What the user says about how their imagery is to be read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skyshot.imagery.bands import Bands, parse_bands
+from skyshot.support.errors import UsageError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    bands: Bands | str | None = None
+    """The bands to show as red, green and blue, or a sensor's name. None follows each image's metadata."""
+    scale: tuple[float, float] | None = None
+    """The values to show as black and white."""
+    any_resolution: bool = False
+    """Whether chips may have another size on the ground than the model's."""
+
+    @staticmethod
+    def parse(
+        bands: str | Sequence[int] | None = None,
+        scale: str | Sequence[float] | None = None,
+        any_resolution: bool = False,
+    ) -> "ReadOptions":
+        """From values that may still be text, as on the command line."""
+        return ReadOptions(parse_bands(bands), _parse_scale(scale), any_resolution)
+
+
+DEFAULT_OPTIONS = ReadOptions()
+
+
+def _parse_scale(scale: str | Sequence[float] | None) -> tuple[float, float] | None:
+    if scale is None:
+        return None
+    try:
+        low, high = map(float, scale.split(",") if isinstance(scale, str) else scale)
+    except (ValueError, TypeError):
+        low = high = 0
+    if not -math.inf < low < high < math.inf:
+        raise UsageError(f"Give the values for black and white, as in `scale=(0, 3000)`; not {scale!r}.")
+    return low, high

@@ -1,0 +1,1 @@
+"""The methods that the two papers, and the default, are compared with."""

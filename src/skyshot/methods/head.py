@@ -1,0 +1,165 @@
+"""What every method is at heart: a head, which is fitted on features and turns features into class scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from skyshot.datasets.classes import ClassInfo, match_classes
+from skyshot.encoders.clip_encoder import ClipEncoder
+from skyshot.encoders.image import FeatureLayout, ImageEncoder, Output
+from skyshot.encoders.text import TextEncoder
+from skyshot.features.features import Features, FeatureTable
+from skyshot.imagery.views import View
+from skyshot.methods.settings import Settings
+from skyshot.support.errors import UsageError, some
+
+Scorer = Callable[[Features], Tensor]
+"""From a batch of images' features to logits, images × classes. No row depends on another."""
+
+LOGIT_SCALE = 100.0
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    """What a head is built for."""
+
+    layouts: Sequence[FeatureLayout]
+    """The shape of each encoder's features."""
+    text: TextEncoder
+    """Puts class names in the first encoder's embedding space."""
+    tower: ClipEncoder | None = None
+    """The first encoder itself, only for a head that reads pixels."""
+
+    @staticmethod
+    def of(encoders: Sequence[ImageEncoder], outputs: Sequence[Output]) -> "FeatureSpace":
+        first = encoders[0]
+        assert isinstance(first, ClipEncoder)
+        layouts = [encoder.layout for encoder in encoders]
+        return FeatureSpace(layouts, TextEncoder(first.backbone), first if "pixels" in outputs else None)
+
+    @property
+    def width(self) -> int:
+        """Of the embedding that images and names share."""
+        return self.layouts[0].width
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a head is fitted on."""
+
+    features: FeatureTable
+    """Of every image in the first of the head's `training_views`, then in the second, and so on."""
+    targets: Tensor
+    """Each image's position among the seen classes."""
+    groups: Tensor
+    """Images that share a number are not independent, and are left out together."""
+    guessed: int = 0
+    """How many of the images, at the end, a model labelled."""
+    unlabelled: FeatureTable | None = None
+    key: str | None = None
+    """Names the content, so that an interrupted training can resume. Without it, no checkpoint is kept."""
+
+    def first_view(self) -> Features:
+        """The images as prediction sees them."""
+        return self.features[: len(self.targets)]
+
+
+class LeftOut(NamedTuple):
+    """What a fit would have said of some training images, had each been left out of it."""
+
+    rows: Tensor
+    probabilities: Tensor
+
+
+class Head(nn.Module, ABC):
+    """A head's `state_dict` is all that it learns. The frozen networks are no part of it."""
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    reads: ClassVar[tuple[Output, ...]] = ("embedding",)
+    learns: ClassVar[bool] = True
+    uses_unlabelled: ClassVar[bool] = False
+    needs_unlabelled: ClassVar[bool] = False
+    scores_each_class_alone: ClassVar[bool] = True
+    """Whether a class's logit is the same whatever other classes it competes with."""
+
+    def __init__(self, space: FeatureSpace, settings: Any, seen: Sequence[ClassInfo]) -> None:
+        super().__init__()
+        self.space = space
+        self.settings = settings
+        self.seen = list(seen)
+        self.left_out: LeftOut | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, and so on the device of the machine that opens it."""
+        return restore_head, (type(self), self.space, self.settings, self.seen, self.tensors())
+
+    @property
+    def device(self) -> torch.device:
+        """Where the head's tensors are. One that is solved in closed form stays on the CPU."""
+        return torch.device("cpu")
+
+    @property
+    def view(self) -> View:
+        """How an image is shown at prediction."""
+        return View(framing="centre" if self.settings.preprocessing == "published" else "whole")
+
+    @property
+    def repeats_views(self) -> bool:
+        """Whether the training views come up again, so that their features are worth storing."""
+        return True
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that it learned, on the CPU."""
+        return {name: tensor.detach().cpu().contiguous() for name, tensor in self.state_dict().items()}
+
+    def training_views(self, targets: Sequence[int], seed: int) -> list[View]:
+        """The views that it wants of images with these targets. The first is the one for prediction."""
+        return [self.view]
+
+    def adapt(self, features: Features) -> Features:
+        """The features to score. They differ from the extractor's only where the image tower is changed."""
+        return features
+
+    def representation(self, features: Features) -> Tensor:
+        """The vectors in which the head sees the images, for pictures of its feature space."""
+        return F.normalize(features.embedding, dim=-1)
+
+    def columns(self, classes: Sequence[ClassInfo]) -> list[int]:
+        """Where each class stands among the seen ones, for a head that can score no others."""
+        matches = match_classes(classes, self.seen)
+        if new := [each.label for each, match in zip(classes, matches, strict=True) if match is None]:
+            raise UsageError(
+                f"This method cannot score new classes, and was not fitted on {some(new)}. "
+                "Give images of them, or choose a method that reads names, such as layer-probe."
+            )
+        return [match for match in matches if match is not None]
+
+    @abstractmethod
+    def fit(self, examples: Examples, seed: int) -> None:
+        """Learn the `seen` classes."""
+
+    @abstractmethod
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        """Prepare to choose among these classes, seen or not."""
+
+    def pseudo_label(self, pool: FeatureTable, classes: Sequence[ClassInfo]) -> list[int] | None:
+        """After a fit, targets for unlabelled images, if they are worth fitting on."""
+        return None
+
+
+def restore_head(
+    kind: type[Head],
+    space: FeatureSpace,
+    settings: Settings,
+    seen: Sequence[ClassInfo],
+    tensors: Mapping[str, Tensor],
+) -> Head:
+    with torch.random.fork_rng(devices=[]):
+        head = kind(space, settings, seen)
+    head.load_state_dict(tensors)
+    return head.to(head.device).eval()

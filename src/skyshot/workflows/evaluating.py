@@ -1,0 +1,29 @@
+"""Measuring a model, with the notes and the report that go with the figures."""
+
+from pathlib import Path
+from typing import Any
+
+from skyshot.datasets.classes import renamed
+from skyshot.datasets.labelled import Labelled
+from skyshot.model.evaluation import evaluate
+from skyshot.model.model import Model
+from skyshot.support.progress import log
+
+
+def measure(model: Model, data: Labelled, title: str, report: Path | None = None) -> dict[str, Any]:
+    """The figures of `skyshot evaluate --json`."""
+    if conflict := renamed(data.classes, model.classes):
+        log.warning(f"{conflict} They are taken for the same class.")
+    result = evaluate(model, data)
+    if result.fitted_on:
+        log.info(f"Left out {result.fitted_on} images that the model was fitted on.")
+    if result.seen_unlabelled:
+        log.warning(
+            f"This figure is transductive: the fit saw {result.seen_unlabelled} of the images unlabelled."
+        )
+    if report:
+        from skyshot.report.page import write_report
+
+        write_report(model, result, title, report)
+        log.info(f"Wrote {report}.")
+    return result.summary()
