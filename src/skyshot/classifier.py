@@ -25,7 +25,7 @@ from skyshot.support.errors import UsageError
 from skyshot.support.files import check_output, check_picture_name
 from skyshot.workflows.evaluating import measure
 from skyshot.workflows.fitting import Training, training_on_scene
-from skyshot.workflows.inputs import Images, as_chips, as_labelled, files_of, label_values
+from skyshot.workflows.inputs import Images, as_chips, as_labelled, as_scenes, files_of, label_values
 from skyshot.workflows.models import NAMES_METHOD, model_from_file, model_from_names
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the training images by default.
     speed : "exact", or "fast", which shows CLIP smaller pictures. By default, fast where that costs little.
+    nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
     """
 
     model_: Model
@@ -66,6 +67,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         bands: str | Sequence[int] | None = None,
         scale: Sequence[float] | None = None,
         speed: str | None = None,
+        nodata: float | str | None = None,
     ) -> None:
         self.method = method
         self.backbone = backbone
@@ -76,6 +78,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.bands = bands
         self.scale = scale
         self.speed = speed
+        self.nodata = nodata
 
     def set_params(self, **params: Any) -> Self:
         """Change the parameters.
@@ -111,7 +114,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def fit_scene(
         self,
-        scene: PathLike,
+        scene: PathLike | Iterable[PathLike],
         labels: PathLike,
         label_field: str | None = None,
         tile: int | None = None,
@@ -121,13 +124,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        scene : a raster or a product.
+        scene : one or more rasters or products.
         labels : a GIS file of points, lines or polygons, or a table of coordinates.
         label_field : their column of labels, if it is not plain which.
         tile : the side in pixels of the chips that are cut.
         unlabelled : more images, without labels, to learn from too.
         """
-        training = training_on_scene(Path(scene), Path(labels), label_field, tile, self._recipe())
+        training = training_on_scene(as_scenes(scene), Path(labels), label_field, tile, self._recipe())
         self.model_ = training.among(self.classes).fit(as_chips(unlabelled))
         return self
 
@@ -160,10 +163,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         from skyshot.mapping.maps import MapOptions, make_map
 
-        paths = [Path(scenes)] if isinstance(scenes, str | os.PathLike) else [Path(each) for each in scenes]
         inside, hidden = (Path(each) if each else None for each in (aoi, mask))
         options = MapOptions(tile, stride, inside, hidden, min_confidence, scheduler, overwrite)
-        return make_map(self._fitted(), paths, Path(output), options)
+        return make_map(self._fitted(), as_scenes(scenes), Path(output), options)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -288,7 +290,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         settings = {
             key: value for key, value in (self.settings or {}).items() if key in read or key not in own
         }
-        reading = ReadOptions.parse(self.bands, self.scale)
+        reading = ReadOptions.parse(self.bands, self.scale, nodata=self.nodata)
         return self._with(model_from_names(classes, os.fspath(self.backbone), settings, self.speed, reading))
 
     def add_classes(self, classes: ClassSpec) -> Self:
@@ -305,6 +307,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         bands: str | Sequence[int] | None = None,
         scale: Sequence[float] | None = None,
         any_resolution: bool = False,
+        nodata: float | str | None = None,
     ) -> Self:
         """A copy for images that differ from the training images.
 
@@ -313,8 +316,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         bands : their bands for red, green and blue, or their sensor.
         scale : their values for black and white.
         any_resolution : whether to accept chips of another size on the ground.
+        nodata : the value that marks their fill, or "none" if every value is data.
         """
-        return self._with(self._fitted().reading(ReadOptions.parse(bands, scale, any_resolution)))
+        return self._with(self._fitted().reading(ReadOptions.parse(bands, scale, any_resolution, nodata)))
 
     def save(self, path: PathLike) -> None:
         """Write the model file.
@@ -362,6 +366,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             bands=recipe.reading.bands,
             scale=recipe.reading.scale,
             speed=recipe.speed,
+            nodata=recipe.reading.nodata,
         )
         return loaded._with(model)
 
@@ -377,7 +382,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self.settings or {},
             None if self.shots is None else operator.index(self.shots),
             operator.index(self.seed),
-            ReadOptions.parse(self.bands, self.scale),
+            ReadOptions.parse(self.bands, self.scale, nodata=self.nodata),
             self.speed,
         )
 

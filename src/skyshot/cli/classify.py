@@ -26,7 +26,10 @@ def demo(
 
 
 def fit(
-    data: options.Data,
+    data: Annotated[
+        list[Path],
+        Argument(metavar="DATA | SCENE...", help=f"{options.DATA_HELP} With --labels, one or more scenes."),
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     method: Annotated[str | None, Option(help="`skyshot methods` lists them, and marks the default.")] = None,
     shots: Annotated[int | None, Option(min=1, help="Draw this many images a class, instead of all.")] = None,
@@ -51,6 +54,7 @@ def fit(
     tile: options.Tile = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
+    nodata: options.Nodata = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images, or on a scene and shapes drawn on it."""
@@ -64,14 +68,14 @@ def fit(
     from skyshot.workflows.fitting import Training, training_on_scene
 
     chosen = method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings)
-    recipe = Recipe(*chosen, shots, seed, ReadOptions.parse(bands, scale), speed)
+    recipe = Recipe(*chosen, shots, seed, ReadOptions.parse(bands, scale, nodata=nodata), speed)
     pool, sheet = find_images(unlabelled or []), output.with_suffix(".chips.png")
     if labels:
         training = training_on_scene(data, labels, label_field, tile, recipe)
-    elif tile or label_field:
-        raise UsageError("--tile and --label-field go with --labels.")
+    elif tile or label_field or nodata or len(data) > 1:
+        raise UsageError("Several scenes, --tile, --label-field and --nodata go with --labels.")
     else:
-        dataset = open_dataset(data)
+        dataset = open_dataset(data[0])
         training = Training(dataset.train, recipe, dataset.files)
     for file in (output, sheet) if labels else (output,):
         check_output(file, overwrite, [*training.files, *pool, classes, *options.weight_files(backbone)])

@@ -27,6 +27,7 @@ def map_scenes(
     ] = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
+    nodata: options.Nodata = None,
     aoi: Annotated[Path | None, Option(help="Map only inside these polygons.")] = None,
     mask: Annotated[
         Path | None, Option(help="Leave out these polygons, or where this raster is not 0.")
@@ -48,7 +49,7 @@ def map_scenes(
     for file in reversed(files.values()):
         check_output(file, overwrite, [*scenes, model_file, classes, add_classes])
     model = options.open_model(model_file, classes, add_classes, backbone, settings, speed).reading(
-        ReadOptions.parse(bands, scale)
+        ReadOptions.parse(bands, scale, nodata=nodata)
     )
     areas = make_map(
         model, scenes, output, MapOptions(tile, stride, aoi, mask, min_confidence, scheduler, overwrite)

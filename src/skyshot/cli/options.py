@@ -11,13 +11,11 @@ if TYPE_CHECKING:
     from skyshot.datasets.classes import ClassSpec
     from skyshot.model.model import Model
 
-Data = Annotated[
-    Path,
-    Argument(
-        help="Class folders, a folder with train/ and test/, a CSV of path,label, a CoOp split file, "
-        "or a name that `skyshot datasets` lists."
-    ),
-]
+DATA_HELP = (
+    "Class folders, a folder with train/ and test/, a CSV of path,label, a CoOp split file, "
+    "or a name that `skyshot datasets` lists."
+)
+Data = Annotated[Path, Argument(help=DATA_HELP)]
 ModelFile = Annotated[
     Path | None, Option("--model", help="A fitted model. Without one, names alone classify.")
 ]
@@ -44,6 +42,9 @@ Bands = Annotated[
     ),
 ]
 Scale = Annotated[str | None, Option(metavar="LOW,HIGH", help="The values to show as black and as white.")]
+Nodata = Annotated[
+    str | None, Option(metavar="VALUE|none", help="A scene's fill value, or none if every value is data.")
+]
 AnyResolution = Annotated[
     bool, Option("--any-resolution", help="Accept chips of another size on the ground than the model's.")
 ]

@@ -27,7 +27,7 @@ def run_demo(folder: Path, backbone: str | None, overwrite: bool) -> None:
         check_output(output, overwrite)
 
     recipe = Recipe(backbone=backbone or Recipe.backbone)
-    training = training_on_scene(PHOTOS / "meadow.jpg", PHOTOS / "points.csv", None, TILE, recipe)
+    training = training_on_scene([PHOTOS / "meadow.jpg"], PHOTOS / "points.csv", None, TILE, recipe)
     log.info("Fitting on some points of forest, meadow and sagebrush. Roads go by name alone.")
     model = training.fit()
     if model.review:

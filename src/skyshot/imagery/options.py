@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from skyshot.imagery.bands import Bands, parse_bands
 from skyshot.support.errors import UsageError
@@ -16,18 +17,32 @@ class ReadOptions:
     """The values to show as black and white."""
     any_resolution: bool = False
     """Whether chips may have another size on the ground than the model's."""
+    nodata: float | Literal["none"] | None = None
+    """The value that marks a scene's fill, or "none" if every value is data. None leaves it to be found."""
 
     @staticmethod
     def parse(
         bands: str | Sequence[int] | None = None,
         scale: str | Sequence[float] | None = None,
         any_resolution: bool = False,
+        nodata: float | str | None = None,
     ) -> "ReadOptions":
         """From values that may still be text, as on the command line."""
-        return ReadOptions(parse_bands(bands), _parse_scale(scale), any_resolution)
+        return ReadOptions(parse_bands(bands), _parse_scale(scale), any_resolution, _parse_nodata(nodata))
 
 
 DEFAULT_OPTIONS = ReadOptions()
+
+
+def _parse_nodata(nodata: float | str | None) -> float | Literal["none"] | None:
+    if nodata is None:
+        return None
+    try:
+        return "none" if str(nodata).strip().lower() == "none" else float(nodata)
+    except (ValueError, TypeError):
+        raise UsageError(
+            f'Give a number, as in `nodata=-9999`, or `nodata="none"`; not {nodata!r}.'
+        ) from None
 
 
 def _parse_scale(scale: str | Sequence[float] | None) -> tuple[float, float] | None:

@@ -2,15 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from skyshot.encoders.weights import fingerprint_of
-from skyshot.imagery.display import fit_display
-from skyshot.imagery.options import ReadOptions
-from skyshot.imagery.profile import ImageryProfile
-from skyshot.imagery.raster import Raster
 from skyshot.imagery.scenes import open_scenes
 from skyshot.imagery.sources import close_files
 from skyshot.mapping.coverage import Coverage
@@ -19,6 +15,7 @@ from skyshot.mapping.journal import open_journal
 from skyshot.mapping.output.canvas import Canvas
 from skyshot.mapping.output.files import ClassArea, output_files, write_outputs
 from skyshot.mapping.output.rasters import common_grid
+from skyshot.mapping.suiting import suit
 from skyshot.mapping.tiles.grid import choose_grid
 from skyshot.mapping.tiles.painting import paint
 from skyshot.mapping.tiles.voting import collect_votes
@@ -43,7 +40,7 @@ class MapOptions:
 
 def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOptions) -> list[ClassArea]:
     check_confidence(options.min_confidence)
-    scenes, overviews = zip(*open_scenes(paths, ReadOptions(model.display.bands)), strict=True)
+    scenes, overviews = zip(*open_scenes(paths, model.scene_options), strict=True)
     inputs = [
         *(file for scene in scenes for file in scene.files),
         *companions(options.aoi),
@@ -65,7 +62,7 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
         )
         for scene in scenes
     ]
-    model = _for_scenes(model, coverages, overviews)
+    model, coverages, suited = suit(model, coverages, overviews)
     grids = [choose_grid(model, scene, options.tile, options.stride) for scene in scenes]
     _ = model.scorer
     plan = grids, [scene.source.bands for scene in scenes], bool(options.aoi)
@@ -75,8 +72,10 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
         collect_votes(model, list(zip(coverages, grids, strict=True)), journal, options.scheduler)
         painter = partial(paint, journal, len(model.classes), options.min_confidence)
         canvases = [
-            Canvas(scene, overviews[index], partial(painter, index, coverages[index], grids[index]))
-            for index, scene in enumerate(scenes)
+            Canvas(
+                coverages[index].scene, suited[index], partial(painter, index, coverages[index], grids[index])
+            )
+            for index in range(len(scenes))
         ]
         areas = write_outputs(
             canvases, model.classes, model.display, folder, output, options.min_confidence > 0
@@ -84,18 +83,3 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
     close_files()
     shutil.rmtree(folder, ignore_errors=True)
     return areas
-
-
-def _for_scenes(model: Model, coverages: Sequence[Coverage], overviews: Sequence[Raster]) -> Model:
-    """The model with one display for all the scenes: its own, or with names alone, one fitted on them now."""
-    named = [
-        (each.scene.name, each.masked(overview, each.scene.whole))
-        for each, overview in zip(coverages, overviews, strict=True)
-    ]
-    if not (model.imagery.units or model.display.scale):
-        display, first = fit_display(named, ReadOptions(model.display.bands)), overviews[0]
-        imagery = ImageryProfile.of(first.units, first.layout, display)
-        model = model.showing(display, replace(imagery, band_count=None, ground=model.imagery.ground))
-    for name, overview in named:
-        model.imagery.check_scene(overview, name, model.display)
-    return model

@@ -65,6 +65,11 @@ class Model:
     def display(self) -> Display:
         return self.extractor.display
 
+    @property
+    def scene_options(self) -> ReadOptions:
+        """How scenes are opened for this model."""
+        return ReadOptions(self.display.bands, nodata=self.recipe.reading.nodata)
+
     def with_classes(self, classes: ClassSpec, others: Sequence[ClassInfo] = ()) -> "Model":
         """The same fit, choosing among these classes instead. `others` may name those new to the model."""
         return replace(self, classes=self._parse(classes, others))
@@ -81,7 +86,12 @@ class Model:
 
     def reading(self, options: ReadOptions) -> "Model":
         """The same fit, for images whose bands, values or size on the ground differ from its own."""
-        return self.showing(self.display.overridden(options), self.imagery.relaxed(options))
+        model = self.showing(self.display.overridden(options), self.imagery.relaxed(options))
+        if options.nodata is None:
+            return model
+        return replace(
+            model, recipe=replace(self.recipe, reading=replace(self.recipe.reading, nodata=options.nodata))
+        )
 
     def showing(self, display: Display, imagery: ImageryProfile) -> "Model":
         """The same fit, with another way to make its pictures."""

@@ -39,14 +39,14 @@ class Training:
 
 
 def training_on_scene(
-    path: Path, labels: Path, field: str | None, tile: int | None, recipe: Recipe
+    paths: Sequence[Path], labels: Path, field: str | None, tile: int | None, recipe: Recipe
 ) -> Training:
     """Chips cut from a scene, at the shapes that were drawn on it."""
     # The readers of shapes are slow to import, and a fit on chips does without them.
     from skyshot.datasets.scene_labels import cut_chips
     from skyshot.mapping.tiles.grid import usual_tile
 
-    [(scene, overview)] = open_scenes([path], recipe.reading)
+    [(scene, overview)] = open_scenes(paths, recipe.reading)
     ImageryProfile().check_scene(overview, scene.name, Display().overridden(recipe.reading))
     chips = cut_chips(scene, labels, field, usual_tile(scene) if tile is None else tile)
     display = fit_display([(scene.name, overview)], recipe.reading)

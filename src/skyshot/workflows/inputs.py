@@ -33,6 +33,10 @@ def as_chips(images: Images) -> list[Chip]:
     ]
 
 
+def as_scenes(scenes: Any) -> list[Path]:
+    return [Path(scenes)] if isinstance(scenes, str | os.PathLike) else [Path(each) for each in scenes]
+
+
 def files_of(chips: Iterable[Chip]) -> list[Path]:
     return [chip.source for chip in chips if isinstance(chip.source, Path)]
 
