@@ -1,7 +1,7 @@
 import pytest
 
 from skyshot import SkyshotError, UsageError
-from skyshot.datasets.classes import ClassInfo, check_classes, classes_of, parse_classes
+from skyshot.datasets.classes import ClassInfo, check_classes, classes_of, match_classes, parse_classes
 from skyshot.datasets.names import readable_name
 
 
@@ -59,8 +59,11 @@ def test_a_class_file_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
-        (CLEAN.encode("cp1252"), "CSV UTF-8"),
+        (b"label,colour\na,green\n", "line 2: The colour of 'a' is 'green'.*#rrggbb"),
+        (b"label,code\na,0\n", "line 2: The code of 'a' is 0.*from 1 to 65,534"),
+        (b"label,code\na,65535\n", "from 1 to 65,534"),
+        (b"label,code\na,1.5\n", "whole number"),
+        (b"label,code\na,7\nb,7.0\n", "'a' and 'b' both have the code 7"),
         (b"id,text\n1,a\n", "no header row with the columns label"),
         (b"label,title\n1,a\n2,b\n", "no column called name"),
         (b"label,name\n", "no rows"),
@@ -107,3 +110,20 @@ def test_ship_hierarchies_are_built_in():
         "landing ship",
         "ship",
     )
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_the_encodings_that_excel_saves(tmp_path, encoding):
+    (tmp_path / "c.csv").write_bytes("label\tname\r\nœ\tforêt – sèche\r\nß\tGewässer\r\n".encode(encoding))
+    assert parse_classes(tmp_path / "c.csv") == [ClassInfo("œ", "forêt – sèche"), ClassInfo("ß", "Gewässer")]
+
+
+def test_a_class_file_gives_colours_and_codes(tmp_path):
+    (tmp_path / "c.csv").write_text("label,Color,code\nforest,#1B7837,311\nriver,,65534.0\nsand,#ffee00,\n")
+    found = [(each.colour, each.code) for each in parse_classes(tmp_path / "c.csv")]
+    assert found == [("#1b7837", 311), ("", 65534), ("#ffee00", None)]
+
+
+def test_a_number_matches_however_it_is_written():
+    written = [ClassInfo(label, "") for label in ("2.0", "01", "1.10", "10")]
+    assert match_classes(written, [ClassInfo(label, "") for label in ("1", "2", "1.1")]) == [1, 0, None, None]

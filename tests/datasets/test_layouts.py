@@ -134,3 +134,34 @@ def test_real_layouts(real_data):
     assert [each.name for each in rsicd.test.classes[:3]] == ["center", "farmland", "baseball field"]
     assert (len(ships.test.chips), ships.test.classes[10].name) == (825, "submarine")
     assert open_dataset(real_data / "eurosat").train.classes[-1].name == "sea or lake"
+
+
+def labels_of(source):
+    return [each.label for each in open_dataset(source).train.classes]
+
+
+def test_a_class_called_train_may_have_folders_of_its_own(folder):
+    make_folders(folder / "train", 1, labels=["beach", "river"])
+    assert labels_of(folder) == ["forest", "river", "train"]
+    shutil.rmtree(folder / "river")
+    with pytest.raises(SkyshotError, match="may be a class like forest, or hold the classes beach, river"):
+        open_dataset(folder)
+    make_folders(folder / "test", 1, labels=["beach", "river"])
+    assert labels_of(folder) == ["beach", "river"]
+
+
+def test_a_split_file_that_overrides_the_folders_is_announced(folder, caplog):
+    (folder / "split.json").write_text(json.dumps({"train": [["river/0.png", 0, "water"]]}))
+    assert labels_of(folder) == ["water"]
+    assert "not the folders: 1 to train on, 0 to test on, and 3 left out" in caplog.text
+
+
+def test_one_number_is_one_class(folder):
+    rows = "river/0.png,1\nriver/1.png,1.0\nforest/0.png,1.1\nforest/1.png,1.10\n"
+    (folder / "labels.csv").write_text(rows)
+    assert [label for _, label in listing(open_dataset(folder / "labels.csv").train)] == [
+        "1",
+        "1",
+        "1.1",
+        "1.10",
+    ]

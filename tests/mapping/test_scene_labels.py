@@ -1,8 +1,22 @@
 import numpy as np
 import pytest
 import shapely
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
-from rasters import CELL, LABELS, TRUTH, cell_points, mosaic, placed, read_map, write_raster, write_shapes
+from rasters import (
+    CELL,
+    LABELS,
+    TRUTH,
+    UTM,
+    cell_points,
+    mosaic,
+    placed,
+    read_map,
+    write_raster,
+    write_shapes,
+)
+from scipy.sparse.csgraph import connected_components
 
 from skyshot import SkyshotError
 from skyshot.datasets.scene_labels import cut_chips
@@ -100,3 +114,23 @@ def test_unclear_labels_are_refused_with_their_cause(scene, tmp_path):
         (tmp_path / "a.csv").write_text(f"x,y,label\n{row}")
         with pytest.raises(SkyshotError, match=message):
             cut_chips(scene, tmp_path / "a.csv", None, CELL)
+
+
+@given(st.lists(st.tuples(st.integers(0, 191), st.integers(0, 127)), min_size=1, max_size=30))
+def test_groups_are_the_chains_of_chips_that_share_a_pixel(scene, places):
+    points = [placed(shapely.Point(place), UTM).__geo_interface__ for place in places]
+    features = [{"geometry": point, "properties": {"class": "a"}} for point in points]
+
+    chips = cut_chips(scene, {"type": "FeatureCollection", "features": features}, None, 20, UTM).chips
+    corners = np.array([(chip.source.window.col_off, chip.source.window.row_off) for chip in chips])
+    truth = connected_components(np.abs(corners[:, None] - corners).max(axis=-1) < 20)[1]
+    groups = np.array([chip.group for chip in chips])
+    np.testing.assert_array_equal(groups[:, None] == groups, truth[:, None] == truth)
+
+
+def test_a_pond_in_a_forest_gives_the_forest_no_chip(scene, tmp_path):
+    file = write_shapes(
+        tmp_path / "a.gpkg", [shapely.box(0, 0, 96, 96), shapely.box(32, 32, 64, 64)], ["a", "b"]
+    )
+    cells = [(y, x) for y in (0, 32, 64) for x in (0, 32, 64)]
+    assert cut(cut_chips(scene, file, None, CELL)) == [(cell, "ab"[cell == (32, 32)]) for cell in cells]

@@ -9,12 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from skyshot.datasets.names import fold, is_number, readable_name
-from skyshot.datasets.tables import read_table
-from skyshot.support.errors import SkyshotError, UsageError
+from skyshot.datasets.names import fold, is_number, readable_name, whole_number
+from skyshot.datasets.tables import as_cell, read_table
+from skyshot.support.errors import SkyshotError, UsageError, some
+from skyshot.support.progress import log
+from skyshot.support.text import visible
 
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 500
+# A 16-bit map keeps 0 for nodata, and one more value for unsure.
+MAX_CODE = 65_534
 LEVELS = ("primary", "secondary")
 KNOWN_FOLDER = Path(__file__).parent / "known"
 
@@ -28,6 +32,21 @@ class ClassInfo:
     secondary: str = ""
     subject: str = ""
     description: str = ""
+    colour: str = ""
+    """As #rrggbb. Empty where the map may choose."""
+    code: int | None = None
+    """The class's value in a map. None where the map may choose."""
+
+    def __post_init__(self) -> None:
+        if self.colour and not re.fullmatch(r"#[0-9a-fA-F]{6}", self.colour):
+            raise SkyshotError(
+                f"The colour of {self.label!r} is {self.colour!r}. Write it as #rrggbb, such as #1b7837."
+            )
+        if self.code is not None and not (type(self.code) is int and 1 <= self.code <= MAX_CODE):
+            raise SkyshotError(
+                f"The code of {self.label!r} is {self.code!r}. It is the class's value in the map, where "
+                f"0 is nodata, so give a whole number from 1 to {MAX_CODE:,}."
+            )
 
 
 ClassSpec = str | os.PathLike[str] | Iterable[Any]
@@ -36,7 +55,17 @@ ClassSpec = str | os.PathLike[str] | Iterable[Any]
 
 def clean_label(label: object) -> str:
     """macOS spells accents in file names its own way, and pasted text brings no-break spaces."""
-    return unicodedata.normalize("NFC", str(label)).replace("\xa0", " ").strip()
+    return visible(unicodedata.normalize("NFC", as_cell(label)).replace("\xa0", " ").strip())
+
+
+def one_spelling(labels: Sequence[str]) -> list[str]:
+    """Labels such as 1 and 1.0 are one class, under the shortest spelling among them."""
+    distinct = sorted(set(labels), key=lambda label: (len(label), label))
+    shortest: dict[str, str] = {}
+    spelling = {label: shortest.setdefault(whole_number(label) or label, label) for label in distinct}
+    if merged := [f"{label} as {same}" for label, same in spelling.items() if label != same]:
+        log.info(f"A number is one class however it is written, so these are read alike: {some(merged)}.")
+    return [spelling[label] for label in labels]
 
 
 def label_order(label: str) -> tuple[bool, float, str]:
@@ -126,6 +155,7 @@ def check_classes(classes: Sequence[ClassInfo]) -> None:
                 f"The labels {other!r} and {each.label!r} read the same. Merge them or tell them apart."
             )
         labels[fold(each.label)] = each.label
+    _check_codes(classes)
 
 
 def require_names(classes: Sequence[ClassInfo], also_read: Callable[[ClassInfo], str] | None = None) -> None:
@@ -155,18 +185,40 @@ def _completed(classes: list[ClassInfo], known: Sequence[ClassInfo]) -> list[Cla
 
 def _read_class_file(path: Path) -> list[ClassInfo]:
     optional = {"name": ("class_name",), "primary": (), "secondary": (), "subject": (), "description": ()}
-    rows = read_table(path, {"label": ()}, optional)
+    rows = read_table(path, {"label": ()}, {**optional, "colour": ("color",), "code": ()})
     _check_count(len(rows))
     classes: dict[str, ClassInfo] = {}
     for place, cells in rows:
         if len(cells) == 1 and is_number(cells["label"]) and place == rows[0].place:
             raise SkyshotError(f"{path} has no column called name. Add it, with the words for each label.")
-        each = ClassInfo(**{"name": "", **{field: clean_label(value) for field, value in cells.items()}})
+        each = _class_in(place, cells)
         if "_" in each.name or is_number(each.name):
             each = replace(each, name=readable_name(each.name))
         if classes.setdefault(each.label, each) != each:
             raise SkyshotError(f"{place} describes the label {each.label!r} a second time. Keep one row.")
+    _check_codes(classes.values(), f"{path}: ")
     return list(classes.values())
+
+
+def _class_in(place: str, cells: dict[str, str]) -> ClassInfo:
+    fields: dict[str, Any] = {"name": "", **{field: clean_label(value) for field, value in cells.items()}}
+    code = fields.get("code") or None
+    fields["code"] = int(number) if code and len(code) < 20 and (number := whole_number(code)) else code
+    fields["colour"] = fields.get("colour", "").lower()
+    try:
+        return ClassInfo(**fields)
+    except SkyshotError as error:
+        raise SkyshotError(f"{place}: {error}") from error
+
+
+def _check_codes(classes: Iterable[ClassInfo], place: str = "") -> None:
+    labels: dict[int, str] = {}
+    for each in classes:
+        if each.code and labels.setdefault(each.code, each.label) != each.label:
+            raise SkyshotError(
+                f"{place}The classes {labels[each.code]!r} and {each.label!r} both have the code "
+                f"{each.code}. Give each its own."
+            )
 
 
 @cache

@@ -15,6 +15,7 @@ from skyshot.datasets.classes import (
     from_label,
     label_order,
     match_classes,
+    one_spelling,
     parse_classes,
 )
 from skyshot.datasets.labelled import Labelled
@@ -28,7 +29,7 @@ from skyshot.support.progress import log
 Items = list[tuple[Path, str]]
 
 PATH_HEADINGS = ("file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
-VALIDATION_FOLDERS = ("val", "valid", "validation")
+HELD_OUT_FOLDERS = ("test", "val", "valid", "validation")
 # Where the CoOp data sets keep their images, seen from the split file.
 IMAGE_FOLDERS = (".", "images", "Images", "2750")
 
@@ -67,12 +68,17 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
         train, test = (named_files, []) if named_files else _read_folders(path, beside)
     elif listing.suffix.lower() == ".json":
         train, test, order = _read_split(listing)
+        if path.is_dir() and not entry:
+            _announce_split(listing, train, test)
     elif is_image(listing.name):
         raise SkyshotError(
             f"{path} is one image. Add --labels, or give class folders, a CSV or a split file."
         )
     else:
         train, test = _read_label_table(listing), []
+    if not order:
+        spelled = iter(one_spelling([label for _, label in train + test]))
+        train, test = ([(file, next(spelled)) for file, _ in part] for part in (train, test))
     labels = order or sorted({label for _, label in train + test}, key=label_order)
     classes = classes_of(labels)
     if class_file := (None if beside.get("classes.csv") == listing else beside.get("classes.csv")):
@@ -144,15 +150,50 @@ def _described(classes: list[ClassInfo], class_file: Path) -> list[ClassInfo]:
 
 def _read_folders(folder: Path, children: dict[str, Path]) -> tuple[Items, Items]:
     names = {name for name, child in children.items() if child.is_dir() and not is_clutter(name)}
-    # A class may be called "train", too: only a folder that holds class folders is a split.
-    if "train" in names and any(_class_folders(children["train"])):
-        held_out = next((children[name] for name in ("test", *VALIDATION_FOLDERS) if name in names), None)
+    held_out = next((children[name] for name in HELD_OUT_FOLDERS if name in names), None)
+    if "train" in names and _is_split(children["train"], held_out):
         return _read_class_folders(children["train"]), _read_class_folders(held_out) if held_out else []
     if len(names) == 1 and len(_class_folders(inner := children[names.pop()])) > 1:
         raise SkyshotError(
             f"{folder} holds only the folder {inner.name}. If the classes are in it, give {inner}."
         )
     return _read_class_folders(folder), []
+
+
+def _is_split(train: Path, held_out: Path | None) -> bool:
+    """Whether a folder called train holds the training classes. It may be a class of railway trains, too."""
+    inner = {child.name for child in _class_folders(train)}
+    if not inner:
+        return False
+    beside = (
+        each for each in _class_folders(train.parent) if each.name.lower() not in ("train", *HELD_OUT_FOLDERS)
+    )
+    others = [each.name for each in beside if images_under(each)]
+    if not others:
+        return True
+    if held_out and inner & {child.name for child in _class_folders(held_out)}:
+        log.warning(
+            f"The classes are in {train} and {held_out}. Left out the folders beside them: {some(others)}."
+        )
+        return True
+    if len(others) > 1 or len(inner) == 1 or any(is_image(child.name) for child in train.iterdir()):
+        log.info(
+            f"{train} is read as a class, like {some(others)}. If the classes are inside it, give {train}."
+        )
+        return False
+    raise SkyshotError(
+        f"{train} may be a class like {others[0]}, or hold the classes {some(sorted(inner))}. "
+        f"If it holds them, give {train}. If it is a class, rename it."
+    )
+
+
+def _announce_split(file: Path, train: Items, test: Items) -> None:
+    """A split file that was found, not asked for, decides over the folders beside it."""
+    unused = len(set(images_under(file.parent)) - {image for image, _ in train + test})
+    log.warning(
+        f"{file} decides the images and their labels, not the folders: {len(train):,} to train on, "
+        f"{len(test):,} to test on, and {unused:,} left out. To use the folders, rename it."
+    )
 
 
 def _class_folders(folder: Path) -> list[Path]:
@@ -178,7 +219,7 @@ def _read_label_table(table: Path) -> Items:
     labels: dict[Path, str] = {}
     for place, cells in read_table(table, columns, is_data=is_image):
         file, label = _locate(cells["path"], [table.parent, Path()], place), clean_label(cells["label"])
-        if labels.setdefault(file, label) != label:
+        if fold(labels.setdefault(file, label)) != fold(label):
             raise SkyshotError(f"{place}: {file} is labelled both {labels[file]!r} and {label!r}. Keep one.")
     return list(labels.items())
 

@@ -20,8 +20,14 @@ def is_number(text: str) -> bool:
 
 
 def fold(text: str) -> str:
-    """What stays of a label when letter case, spacing and the spelling of accents are set aside."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", text).casefold())
+    """What stays of a label without its letter case, its spacing, and the spelling of accents and numbers."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", whole_number(text) or text).casefold())
+
+
+def whole_number(text: str) -> str | None:
+    """The 1 of 1, 01, 1.0 or 1,0. A code such as 1.10 is not the number 1.1, so fractions are left alone."""
+    found = re.fullmatch(r"(?:\+|(-))?0*(\d+)(?:\.0+|,00?)?", text)
+    return found and (found[1] or "") + found[2]
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
 """Cuts labelled chips from a scene, at the points and inside the polygons that an analyst drew."""
 
-from collections import Counter
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,83 +10,93 @@ import shapely
 from rasterio.windows import Window
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from skyshot.datasets.classes import classes_of, clean_label, label_order
+from skyshot.datasets.classes import classes_of, label_order
 from skyshot.datasets.labelled import Labelled
-from skyshot.datasets.vectors import read_labelled_shapes
+from skyshot.datasets.shapes import CrsLike
+from skyshot.datasets.sources import ShapeSource
+from skyshot.datasets.vectors import Feature, place_labels
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.raster import check_chip_size
 from skyshot.imagery.scenes import Cutout, Scene
-from skyshot.support.errors import SkyshotError, some
-from skyshot.support.progress import log, progress
+from skyshot.support.progress import progress
 
 # More chips of one polygon add little, and cost as much as any.
 CHIPS_A_SHAPE = 16
 LEAST_COVER = 0.75
 MAX_CANDIDATES_A_SIDE = 200
+BLOCK = 256
+
+Place = tuple[float, float]
 
 
-def cut_chips(scene: Scene, file: Path, field: str | None, tile: int) -> Labelled:
+def cut_chips(
+    scene: Scene, source: ShapeSource, field: str | None, tile: int, crs: CrsLike = None
+) -> Labelled:
     check_chip_size(tile, tile, "The tile")
-    shapes, labels = read_labelled_shapes(file, field, scene)
-    frame = shapely.box(0, 0, scene.width, scene.height)
-    skipped: Counter[str] = Counter()
-    cuts: list[tuple[int, str, Window]] = []
-    with progress("Cutting chips", len(shapes)) as advance:
-        for number, (shape, label) in enumerate(zip(shapes, labels, strict=True)):
-            if label is None or not clean_label(label):
-                skipped["without a label"] += 1
-            elif shape is None or not shape.intersects(frame):
-                skipped["outside the scene"] += 1
-            elif windows := _windows(scene, shape.intersection(frame), tile):
-                cuts += [(number, clean_label(label), window) for window in windows]
-            else:
-                skipped["on nodata"] += 1
+    placed = place_labels(source, [scene], field, crs)
+    (features,) = placed.features
+    has_data = _data_test(scene)
+    cuts: list[tuple[Feature, Window]] = []
+    corners = shapely.bounds(np.array([feature.geometry for feature in features], object))[:, :2] // BLOCK
+    with progress("Cutting chips", len(features)) as advance:
+        # In the scene's order, so that each block of it is read once.
+        for at in np.lexsort(corners.T):
+            for part in shapely.get_parts(features[at].geometry):
+                for x, y in islice(filter(has_data, _places(part, tile)), CHIPS_A_SHAPE):
+                    cuts.append(
+                        (features[at], scene.window_at(round(x - tile / 2), round(y - tile / 2), tile))
+                    )
             advance(1)
-    counts = ", ".join(f"{count} {reason}" for reason, count in skipped.items())
-    if not cuts:
-        raise SkyshotError(
-            f"No label of {file} can be used on {scene.name}: {counts}. "
-            "Check its coordinate system, and that longitude and latitude are not swapped."
-        )
-    if skipped:
-        log.warning(f"Left out {skipped.total()} of {len(shapes)} labels: {counts}.")
-    used = {label for _, label, _ in cuts}
-    if lost := {clean_label(label) for label in labels if label is not None} - used - {""}:
-        log.warning(f"These classes have no usable label, and are not in the model: {some(sorted(lost))}.")
+    cuts.sort(key=lambda cut: cut[0].number)
+    placed.account_for(feature for feature, _ in cuts)
     chips = [
-        Chip(Cutout(scene, window), name=f"{file}, feature {number + 1}", group=group)
-        for (number, _, window), group in zip(cuts, _groups(cuts), strict=True)
+        Chip(Cutout(scene, window), name=feature.name, group=group)
+        for (feature, window), group in zip(cuts, _groups(cuts, tile), strict=True)
     ]
-    return Labelled.of(chips, [label for _, label, _ in cuts], classes_of(sorted(used, key=label_order)))
+    labels = [feature.label for feature, _ in cuts]
+    return Labelled.of(chips, labels, classes_of(sorted(set(labels), key=label_order)))
 
 
-def _windows(scene: Scene, shape: Any, tile: int) -> list[Window]:
-    """Windows centred on some places in a shape, where those places hold data."""
-    windows = []
-    for part in shapely.get_parts(shapely.get_parts(shape)):
-        places, found = _places(part, tile), 0
-        # A fixed shuffle spreads the chips over the shape, and the search can stop early.
-        for x, y in places[np.random.default_rng(0).permutation(len(places))]:
-            if found < CHIPS_A_SHAPE and scene.valid(scene.window_at(int(x), int(y), 1)).all():
-                windows.append(scene.window_at(round(x - tile / 2), round(y - tile / 2), tile))
-                found += 1
-    return windows
+def _data_test(scene: Scene) -> Callable[[Place], bool]:
+    """Tells whether the pixel at a place holds data."""
+
+    @lru_cache(maxsize=64)
+    def block(left: int, top: int) -> np.ndarray:
+        return scene.valid(Window(left, top, min(BLOCK, scene.width - left), min(BLOCK, scene.height - top)))
+
+    def has_data(place: Place) -> bool:
+        column, row = min(int(place[0]), scene.width - 1), min(int(place[1]), scene.height - 1)
+        return bool(block(column - column % BLOCK, row - row % BLOCK)[row % BLOCK, column % BLOCK])
+
+    return has_data
 
 
-def _places(part: Any, tile: int) -> np.ndarray:
-    if part.geom_type == "Polygon":
+def _places(part: Any, tile: int) -> Iterator[Place]:
+    """The middles of the chips that a point, a line or a polygon can give."""
+    if part.geom_type == "Point":
+        yield part.x, part.y
+    elif part.geom_type == "LineString":
+        points = shapely.line_interpolate_point(part, _centres(0, part.length, tile))
+        yield from _shuffled(shapely.get_coordinates(points))
+    else:
         left, top, right, bottom = part.bounds
-        x, y = (
-            each.ravel() for each in np.meshgrid(_centres(left, right, tile), _centres(top, bottom, tile))
-        )
-        boxes = shapely.box(x - tile / 2, y - tile / 2, x + tile / 2, y + tile / 2)
-        covered = shapely.area(shapely.intersection(boxes, part)) >= LEAST_COVER * tile**2
-        if covered.any():
-            return np.stack([x, y], axis=1)[covered]
-    if part.geom_type == "LineString":
-        return shapely.get_coordinates(shapely.line_interpolate_point(part, _centres(0, part.length, tile)))
-    return shapely.get_coordinates(part.representative_point())
+        centres = np.stack(np.meshgrid(_centres(left, right, tile), _centres(top, bottom, tile)), axis=-1)
+        shapely.prepare(part)
+        found = False
+        for x, y in _shuffled(centres[shapely.intersects_xy(part, centres[..., 0], centres[..., 1])]):
+            box = shapely.box(x - tile / 2, y - tile / 2, x + tile / 2, y + tile / 2)
+            if part.covers(box) or part.intersection(box).area >= LEAST_COVER * tile**2:
+                found = True
+                yield x, y
+        if not found:
+            yield part.representative_point().coords[0]
+
+
+def _shuffled(places: np.ndarray) -> list[Place]:
+    """A fixed shuffle spreads the chips over the shape, and the search can stop early."""
+    return np.random.default_rng(0).permutation(places).tolist()
 
 
 def _centres(start: float, end: float, tile: int) -> np.ndarray:
@@ -95,13 +106,25 @@ def _centres(start: float, end: float, tile: int) -> np.ndarray:
     return centres[:: 1 + count // MAX_CANDIDATES_A_SIDE]
 
 
-def _groups(cuts: list[tuple[int, str, Window]]) -> list[int]:
-    """Chips of one shape belong together, and so do chips that share a pixel."""
-    boxes = [
-        shapely.box(w.col_off, w.row_off, w.col_off + w.width - 0.5, w.row_off + w.height - 0.5)
-        for *_, w in cuts
-    ]
-    shape_of = np.array([number for number, _, _ in cuts])
-    one, other = shape_of[shapely.STRtree(boxes).query(boxes)]
-    links = coo_array((np.ones(len(one)), (one, other)), shape=(shape_of.max() + 1,) * 2)
-    return connected_components(links, directed=False)[1][shape_of].tolist()
+def _groups(cuts: Sequence[tuple[Feature, Window]], tile: int) -> list[int]:
+    """Chips of one shape belong together, and so do chips that share a pixel.
+
+    Listing every such pair would take the square of their number. But chips whose corners lie in one cell of
+    the tile's size all overlap, so one link to each cell around is enough.
+    """
+    shape_of = np.array([feature.number for feature, _ in cuts])
+    corners = np.array([(window.col_off, window.row_off) for _, window in cuts])
+    _, first, cell_of = np.unique(corners // tile, axis=0, return_index=True, return_inverse=True)
+    links = [(shape_of, shape_of[first[cell_of.ravel()]])]
+    # With its cell as two more coordinates, a chip is near to those of one chosen cell only.
+    points = np.hstack([corners, corners // tile * tile])
+    distinct, chip_at = np.unique(points, axis=0, return_index=True)
+    tree = KDTree(distinct)
+    for step in ((1, 0), (0, 1), (1, 1), (1, -1)):
+        beside = points + np.array([0, 0, *step]) * tile
+        distance, nearest = tree.query(beside, p=np.inf, distance_upper_bound=tile - 0.5)
+        overlap = np.isfinite(distance)
+        links.append((shape_of[overlap], shape_of[chip_at[nearest[overlap]]]))
+    one, other = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(len(one)), (one, other)), shape=(shape_of.max() + 1,) * 2)
+    return connected_components(graph, directed=False)[1][shape_of].tolist()

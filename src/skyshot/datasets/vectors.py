@@ -1,120 +1,164 @@
-"""Points, lines and polygons from a GIS file or a table, brought into a scene's pixels."""
+"""Labelled points, lines and polygons, placed on the pixels of one or more scenes."""
 
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyogrio
-import shapely
-from rasterio import warp
 
-from skyshot.datasets.tables import as_heading, read_table
-from skyshot.imagery.ground import to_map
-from skyshot.imagery.scenes import Scene
-from skyshot.support.errors import SkyshotError, UsageError, first_line, some
+from skyshot.datasets.classes import clean_label, label_order, one_spelling
+from skyshot.datasets.names import fold
+from skyshot.datasets.overlaps import without_overlaps
+from skyshot.datasets.parts import Parts
+from skyshot.datasets.placing import Grid, to_pixels
+from skyshot.datasets.shapes import CrsLike, Shapes, read_shapes
+from skyshot.datasets.sources import ShapeSource
+from skyshot.datasets.tables import as_heading, require_one_line
+from skyshot.support.errors import SkyshotError, UsageError, some
+from skyshot.support.progress import log
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-LABEL_FIELDS = ("label", "class", "class_name", "category")
-# Long edges curve between coordinate systems, so they are cut into about this many parts first.
-EDGE_PARTS = 50
-
-
-def read_shapes(path: Path, scene: Scene) -> np.ndarray:
-    """Every shape of every layer."""
-    return np.concatenate(
-        [_to_pixels(shapes, about["crs"], scene, path) for about, shapes, _ in _layers(path)]
-    )
+LABEL_FIELDS = ("label", "class", "class_name", "classname", "category")
+# What a GIS or a receiver adds by itself, and so is never the label.
+BOOKKEEPING = {
+    *("id", "fid", "oid", "oid_", "objectid", "ogc_fid", "orig_fid", "index", "system:index"),
+    *("shape_area", "shape_leng", "shape_length", "z", "point_z", "point_m", "altitude", "elevation"),
+}
 
 
-def read_labelled_shapes(path: Path, field: str | None, scene: Scene) -> tuple[np.ndarray, list[Any]]:
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return _read_points(path, field, scene)
-    layers = _layers(path)
-    fields = list(dict.fromkeys(name for about, _, _ in layers for name in about["fields"]))
-    wanted = [field.casefold()] if field else LABEL_FIELDS
-    found = [name for each in wanted for name in fields if name.casefold() == each]
-    if not found and not field and len(fields) == 1 and fields[0].casefold() not in ("id", "fid"):
-        found = fields
+@dataclass(frozen=True)
+class Feature:
+    geometry: Any
+    """A Shapely geometry in the grid's columns and rows, clipped to it and clear of other classes."""
+    label: str
+    name: str
+    """How a user finds it: by the feature id that a GIS shows, or by the table's line."""
+    number: int
+    """Its position in the source, which is the same on every grid."""
+
+
+@dataclass(frozen=True)
+class PlacedLabels:
+    name: str
+    scene_names: list[str]
+    features: list[list[Feature]]
+    """Those on each grid."""
+    labels: list[str]
+    """Of every feature of the source. Empty where it has none."""
+    left_out: dict[int, str]
+    """Why a feature is on no grid."""
+
+    def account_for(self, used: Iterable[Feature]) -> None:
+        """Say what was left out, or refuse if all was. What was placed and not used lay on nodata."""
+        numbers = {feature.number for feature in used}
+        unused = (at for at in range(len(self.labels)) if at not in numbers)
+        reasons = Counter(self.left_out.get(at, "on nodata") for at in unused)
+        counts = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+        if not numbers:
+            hint = "its coordinate system, and that longitude and latitude are not swapped"
+            raise SkyshotError(
+                f"No label of {self.name} can be used on {some(self.scene_names)}: {counts}. "
+                f"Check {hint if 'outside the scene' in reasons else 'it in a GIS'}."
+            )
+        if reasons:
+            log.warning(f"Left out {reasons.total()} of {len(self.labels)} labels: {counts}.")
+        if lost := set(self.labels) - {self.labels[at] for at in numbers} - {""}:
+            names = some(sorted(lost, key=label_order))
+            log.warning(f"These classes have no usable label, and are left out: {names}.")
+
+
+def place_labels(
+    source: ShapeSource, grids: Sequence[Grid], field: str | None = None, crs: CrsLike = None
+) -> PlacedLabels:
+    """Read labelled shapes once, and place them on each grid. `crs` serves a source that states none."""
+    shapes = read_shapes(source, crs)
+    labels = one_spelling(_labels(shapes, field))
+    classes = np.unique(np.array(labels, object), return_inverse=True)[1]
+    labelled = np.array([bool(label) for label in labels])
+    features, on_a_grid, overlaps = [], set(), set()
+    for grid in grids:
+        parts = to_pixels(shapes, grid)
+        on_a_grid.update(parts.owners.tolist())
+        parts, pairs = without_overlaps(parts.take(labelled[parts.owners]), classes)
+        overlaps.update(map(tuple, pairs.tolist()))
+        features.append(
+            [Feature(shape, labels[at], shapes.place(at), at) for at, shape in parts.by_owner().items()]
+        )
+    if overlaps:
+        one, other = (f"{shapes.place(at)} ({labels[at]})" for at in min(overlaps))
+        log.warning(
+            f"Shapes of two classes overlap in {len(overlaps):,} place{'s' * (len(overlaps) > 1)}, "
+            f"such as {one} and {other}. "
+            "A shape inside another is cut out of it, and other shared ground goes to neither."
+        )
+    drawn = set(Parts.of(shapes.geometries).owners.tolist())
+
+    def reason(at: int) -> str:
+        if not labels[at]:
+            return "without a label"
+        if at not in drawn:
+            return "without a geometry"
+        return "overlapped by another class" if at in on_a_grid else "outside the scene"
+
+    placed = {feature.number for each in features for feature in each}
+    left_out = {at: reason(at) for at in range(len(labels)) if at not in placed}
+    return PlacedLabels(shapes.name, [grid.name for grid in grids], features, labels, left_out)
+
+
+def _labels(shapes: Shapes, field: str | None) -> list[str]:
+    """Each feature's label. Layers that were merged leave theirs in both `class` and `Class`."""
+    heading = _label_heading(shapes, field)
+    columns = [(key, _texts(values)) for key, values in shapes.fields if as_heading(key) == heading]
+    named = [texts for key, texts in columns if key == field]
+    labels = []
+    for at, row in enumerate(zip(*(texts for _, texts in columns), strict=True)):
+        given = [text for text in row if text]
+        if len(given) > 1 and len(set(map(fold, given))) > 1:
+            if len(named) != 1:
+                keys = " and ".join(key for key, _ in columns)
+                raise UsageError(
+                    f"{shapes.place(at)} is both {given[0]!r} and {given[-1]!r}, in the columns {keys}. "
+                    "Choose one with `label_field=`."
+                )
+            labels = named[0]
+            break
+        labels.append(given[0] if given else "")
+    else:
+        if len(columns) > 1:
+            log.info(
+                f"The columns {' and '.join(key for key, _ in columns)} of {shapes.name} are read as one."
+            )
+    if shapes.may_be_degrees:
+        for at, label in enumerate(labels):
+            require_one_line(shapes.place(at), "label", label)
+    return labels
+
+
+def _label_heading(shapes: Shapes, field: str | None) -> str:
+    keys = {as_heading(key): key for key, _ in shapes.fields}
+    if not keys:
+        raise SkyshotError(f"There is no column of labels in {shapes.name}. Add one, called label.")
+    if field:
+        found = [as_heading(field)] if as_heading(field) in keys else []
+    else:
+        usual = [heading for heading in LABEL_FIELDS if heading in keys]
+        filled = {
+            as_heading(k) for k, values in shapes.fields if as_heading(k) in usual and any(_texts(values))
+        }
+        others = [heading for heading in keys if heading not in BOOKKEEPING]
+        found = [heading for heading in usual if heading in filled] or usual or others * (len(others) == 1)
+        if found and (len(usual) != 1):
+            log.info(f"The labels are the column {keys[found[0]]} of {shapes.name}.")
     if not found:
         raise UsageError(
-            f"Name the column of {path} that holds the labels with `label_field=`: {some(fields, 20)}."
+            f"Name the column of {shapes.name} that holds the labels with `label_field=`: "
+            f"{some(keys.values(), 20)}."
         )
-    shapes, labels = [], []
-    for about, geometries, columns in layers:
-        if found[0] in about["fields"]:
-            shapes.append(_to_pixels(geometries, about["crs"], scene, path))
-            labels += columns[list(about["fields"]).index(found[0])].tolist()
-    # A column of whole numbers with a gap is read as floats.
-    whole = [int(each) if isinstance(each, float) and each.is_integer() else each for each in labels]
-    return np.concatenate(shapes), [None if each != each else each for each in whole]
+    return found[0]
 
 
-def _layers(path: Path) -> list[tuple[dict[str, Any], np.ndarray, list[np.ndarray]]]:
-    if not path.exists():
-        raise SkyshotError(f"{path} does not exist. Check the path.")
-    try:
-        names = [name for name, kind in pyogrio.list_layers(path) if kind]
-        layers = [pyogrio.raw.read(path, layer=name, force_2d=True) for name in names]
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise SkyshotError(
-            f"{path} cannot be read ({first_line(error)}). Save it as GeoPackage, GeoJSON or a shapefile."
-        ) from error
-    if not any(len(shapes) for _, _, shapes, _ in layers):
-        raise SkyshotError(f"{path} holds no shapes. Draw some, and save the layer's edits.")
+def _texts(values: Iterable[Any]) -> list[str]:
     return [
-        (about, shapely.from_wkb(shapes, on_invalid="ignore"), columns)
-        for about, _, shapes, columns in layers
+        "" if value is None or (isinstance(value, float) and value != value) else clean_label(value)
+        for value in values
     ]
-
-
-def _read_points(path: Path, field: str | None, scene: Scene) -> tuple[np.ndarray, list[Any]]:
-    label = as_heading(field) if field else "label"
-    columns = (
-        {"longitude": ("lon", "long", "lng", "x"), "latitude": ("lat", "y")}
-        if scene.crs
-        else {"x": (), "y": ()}
-    )
-    rows = read_table(path, {**columns, label: () if field else LABEL_FIELDS})
-    points = []
-    for place, cells in rows:
-        written = [cells[name] for name in columns]
-        try:
-            x, y = (float(cell.replace(",", ".")) for cell in written)
-        except ValueError:
-            x = y = np.nan
-        if not (abs(x) <= 360 and abs(y) <= 90 if scene.crs else np.isfinite([x, y]).all()):
-            unit = "a longitude and a latitude in decimal degrees" if scene.crs else "a place in pixels"
-            raise SkyshotError(f"{place}: {' and '.join(written)} are not {unit}. Correct them.")
-        points.append((x, y))
-    shapes = np.asarray(shapely.points(points))
-    return _to_pixels(shapes, "EPSG:4326", scene, path) if scene.crs else shapes, [
-        row.cells[label] for row in rows
-    ]
-
-
-def _to_pixels(shapes: np.ndarray, crs: str | None, scene: Scene, path: Path) -> np.ndarray:
-    if not scene.crs:
-        raise SkyshotError(
-            f"{scene.name} has no coordinate system, so {path} has no place on it. Georeference it."
-        )
-    if not crs:
-        raise SkyshotError(
-            f"{path} has no coordinate system. Save it again with one; a shapefile needs its .prj."
-        )
-
-    def move(points: np.ndarray) -> np.ndarray:
-        x, y = warp.transform(crs, scene.crs, points[:, 0], points[:, 1])
-        return np.stack(to_map(~scene.transform, np.array(x), np.array(y)), axis=1)
-
-    def moved(shape: Any) -> Any:
-        try:
-            return shapely.transform(shape, move)
-        except Exception:  # rasterio keeps the classes of PROJ's errors private.
-            return [moved(each) for each in shape] if isinstance(shape, np.ndarray) else None
-
-    # Cutting the edges of a polygon that crosses itself would drop one of its lobes.
-    shapes = shapely.make_valid(shapes)
-    step = np.nan_to_num(shapely.length(shapes)) / EDGE_PARTS
-    result = np.array(moved(shapely.segmentize(shapes, np.where(step > 0, step, 1))), dtype=object)
-    result[~np.isfinite(shapely.bounds(result)).all(axis=1)] = None
-    return shapely.make_valid(result)

@@ -6,12 +6,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from skyshot.support.text import visible
+
+
+class _SafeConsole(Console):
+    """Messages quote labels and file names, which must not steer the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(visible(text), **options)
+
+
+def _spell_out_controls(record: logging.LogRecord) -> bool:
+    """For programs that print the notes with a handler of their own."""
+    record.msg, record.args = visible(record.getMessage()), None
+    return True
+
 
 log = logging.getLogger("skyshot")
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+log.addFilter(_spell_out_controls)
+console = _SafeConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 LOG_EVERY_SECONDS = 30.0
 
@@ -38,7 +57,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         redirect_stdout=False,
         speed_estimate_period=120,
     )
-    task = bar.add_task(title, total=total)
+    task = bar.add_task(visible(title), total=total)
     live = console.is_terminal or console.is_jupyter
     log_at = time.monotonic() + LOG_EVERY_SECONDS / 3
 
