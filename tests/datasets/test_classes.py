@@ -60,6 +60,7 @@ def test_a_class_file_as_people_save_it(tmp_path, text):
     ("content", "message"),
     [
         (b"label,colour\na,green\n", "line 2: The colour of 'a' is 'green'.*#rrggbb"),
+        (CLEAN.encode("utf-16")[:-1], "cut off"),
         (b"label,code\na,0\n", "line 2: The code of 'a' is 0.*from 1 to 65,534"),
         (b"label,code\na,65535\n", "from 1 to 65,534"),
         (b"label,code\na,1.5\n", "whole number"),

@@ -62,4 +62,4 @@ def test_escape_codes_are_spelled_out(capsys, caplog):
     log.warning("%s", label)
     out, err = capsys.readouterr()
     assert (out.count(shown), err, caplog.messages) == (2, f"{shown}\n", [shown])
-    assert clean_label(label) == shown
+    assert clean_label(label) == shown and clean_label("\x1b[32mriver\x1b[0m\0") == "river"

@@ -54,8 +54,9 @@ ClassSpec = str | os.PathLike[str] | Iterable[Any]
 
 
 def clean_label(label: object) -> str:
-    """macOS spells accents in file names its own way, and pasted text brings no-break spaces."""
-    return visible(unicodedata.normalize("NFC", as_cell(label)).replace("\xa0", " ").strip())
+    """macOS spells accents its own way, and pasted text brings no-break spaces, colour codes and padding."""
+    text = re.sub(r"\x1b\[[\d;]*m|\x00", "", as_cell(label))
+    return visible(unicodedata.normalize("NFC", text).replace("\xa0", " ").strip())
 
 
 def one_spelling(labels: Sequence[str]) -> list[str]:

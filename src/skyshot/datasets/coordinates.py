@@ -94,7 +94,7 @@ def _from_pair(rows: Sequence[Line], x: int, y: int) -> np.ndarray:
     written = [(row.cells[x], row.cells[y]) for row in rows]
     values = np.array([[_coordinate(cell) for cell in pair] for pair in written])
     given = np.array([any(pair) for pair in written])
-    for at in np.flatnonzero(given & ~np.isfinite(values).all(axis=1)):
+    for at in np.flatnonzero(given & ~np.isfinite(values).all(axis=1)).tolist():
         raise SkyshotError(
             f"{rows[at].place}: {written[at][0]!r} and {written[at][1]!r} are not a pair of coordinates. "
             "Write each as one number, such as 15.0125."

@@ -217,7 +217,7 @@ def _unstated_crs(shapes: Shapes, grid: Grid) -> CRS:
             f"There is no coordinate system in {shapes.name}; a shapefile keeps it in its .prj. "
             f"Name it, {remedy}."
         )
-    for at in np.flatnonzero(beyond_degrees(shapes.geometries)):
+    for at in np.flatnonzero(beyond_degrees(shapes.geometries)).tolist():
         x, y = shapely.get_coordinates(shapes.geometries[at])[0]
         raise UsageError(
             f"{shapes.place(at)}: {x:.10g} and {y:.10g} are not a longitude and a latitude "
@@ -231,7 +231,12 @@ def _across_seam(parts: Parts, largest: float = np.inf) -> Parts:
     """Shapes whose longitudes jump from 180 to -180, made to run on. Only those up to a size in degrees."""
     west, south, east, north = shapely.bounds(parts.shapes).T
     wide = (parts.dimensions > POINT) & (east - west > 180) & (north - south <= largest)
-    return parts.replaced(wide, [_unbroken(shape, largest) for shape in parts.shapes[wide]])
+    unbroken = [_unbroken(shape, largest) for shape in parts.shapes[wide]]
+    if largest < np.inf and any(
+        new is not old for new, old in zip(unbroken, parts.shapes[wide], strict=True)
+    ):
+        log.info("A shape whose longitudes jump by nearly 360 is read the short way round the Earth.")
+    return parts.replaced(wide, unbroken)
 
 
 def _unbroken(shape: Any, largest: float) -> Any:

@@ -132,7 +132,10 @@ def read_text(path: Path) -> str:
     """A file in UTF-8, or in one of the encodings that Excel saves."""
     from ftfy import guess_bytes
 
-    text, encoding = guess_bytes(_read_bytes(path))
+    try:
+        text, encoding = guess_bytes(_read_bytes(path))
+    except UnicodeDecodeError as error:
+        raise SkyshotError(f'{path} is cut off, or is not text. Save it again as "CSV UTF-8".') from error
     if not encoding.startswith("utf"):
         log.info(
             f"{path} is read as {encoding.removeprefix('sloppy-').title()}. "

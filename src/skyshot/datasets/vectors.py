@@ -75,7 +75,8 @@ def place_labels(
     labels = one_spelling(_labels(shapes, field))
     classes = np.unique(np.array(labels, object), return_inverse=True)[1]
     labelled = np.array([bool(label) for label in labels])
-    features, on_a_grid, overlaps = [], set(), set()
+    features, on_a_grid = [], set()
+    overlaps: set[tuple[int, int]] = set()
     for grid in grids:
         parts = to_pixels(shapes, grid)
         on_a_grid.update(parts.owners.tolist())

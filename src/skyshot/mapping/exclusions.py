@@ -73,6 +73,9 @@ class Polygons:
 class RasterMask:
     """Hides where it is not zero, on any grid. The sensors' own quality bands are known by their names."""
 
+    digest = ""
+    """Nothing but its `files` decides what it hides."""
+
     def __init__(self, path: Path, scene: Grid) -> None:
         self.path, self.files = path.absolute(), files_of(path)
         self.crs, self.transform = scene.crs, scene.transform
@@ -83,14 +86,10 @@ class RasterMask:
             self.copies, self.reach = self._cover(mask, scene) if self.placed else ([], 1.0)
         self.misses = not self.reach
 
-    @cached_property
-    def digest(self) -> str:
-        """Nothing but its `files` decides what it hides."""
-        return ""
-
     def _cover(self, mask: Any, scene: Grid) -> tuple[list[Affine], float]:
         """The mask's transform in each turn round the Earth, and the share of the scene that it reaches."""
         outline = _outline(mask)
+        outline = outline.segmentize(outline.length / 16)  # No edge may look like a jump at 180.
         footprint = Shapes(
             str(self.path), np.array([outline]), lambda _: str(self.path), [], as_crs(mask.crs)
         )
