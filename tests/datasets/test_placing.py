@@ -93,6 +93,9 @@ PLACES = {
     "Antarctica": around(3031, 0, -90, 3000e3),
     "beside the pole": around(3031, 180, -84, 500e3),
     "Brittany in grads from Paris": around(27572, -4, 48, 150e3),
+    "a hemisphere and more": spanning(6931, -9e6, -9e6, 9e6, 9e6),
+    "a globe": spanning("+proj=ortho +lat_0=50 +lon_0=10 +R=6371000", -6.4e6, -6.4e6, 6.4e6, 6.4e6),
+    "a MODIS tile at the edge": spanning("+proj=sinu +R=6371007.181", 18903158, -2223901, 20015109, -1111950),
     "the world": spanning(4326, -180, -90, 180, 90),
     "the world from 0 to 360": spanning(4326, 0, -90, 360, 90),
     "the world in Mercator": spanning(3857, -20037508, -20037508, 20037508, 20037508),
@@ -107,6 +110,20 @@ def test_world_masks_anywhere(world, place):
     assert_alike(hidden(COUNTRIES, grid), land, *middles(grid, 4326))
     for file in seas:
         assert_alike(hidden(file, grid), sea, *middles(grid, 4326))
+
+
+@pytest.mark.parametrize("reach", [3, 300, 30_000])
+def test_close_to_the_poles(world, reach):
+    assert hidden(world[2][0], around(3413, 0, 90, reach)).all()
+    assert hidden(shapely.box(-180, -90, 180, -80), around(3031, 0, -90, reach)).all()
+
+
+def test_windows_agree_with_the_whole(world):
+    grid = PLACES["the Arctic"]
+    mask = open_mask(world[2][0], grid)
+    halves = [(0, 30), (30, 31)]
+    windows = [[mask.within(Window(x, y, w, h), (h, w)) for x, w in halves] for y, h in halves]
+    assert_alike(np.block(windows), world[1], *middles(grid, 4326))
 
 
 def test_a_full_disc(world):

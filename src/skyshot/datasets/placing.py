@@ -105,7 +105,7 @@ class Surroundings:
         self.points = self._locate(pixels, middle)
         self.region = self._box(middle)
         if not np.isfinite(self._place(shapely.get_coordinates(self.region))).all():
-            self.region = self._disc(pixels[central], pixels, middle)
+            self.region = self._disc(pixels[central], middle)
 
     def _locate(self, pixels: np.ndarray, middle: float | None = None) -> np.ndarray:
         """Longitudes and latitudes. NaN off the Earth, as in the corners of a world map."""
@@ -125,14 +125,24 @@ class Surroundings:
         south, north = -90 if has_south else max(south, -90), 90 if has_north else min(north, 90)
         return shapely.box(max(west, middle - 180), south, min(east, middle + 180), north)
 
-    def _disc(self, central: np.ndarray, pixels: np.ndarray, middle: float) -> Any:
-        """What a weather satellite sees. Its rim is found by halving the way out to each sample."""
-        inner, outer = np.broadcast_to(central, pixels.shape), pixels
+    def _disc(self, central: np.ndarray, middle: float) -> Any:
+        """The outline itself, where a box would hold the far side of a globe.
+
+        The rim is found by halving the way out to the frame.
+        """
+        frame = shapely.box(0, 0, *self.size)
+        outer = shapely.get_coordinates(frame.segmentize(frame.length / STEPS_A_SIDE))
+        inner = np.broadcast_to(central, outer.shape)
         for _ in range(16):
             half = (inner + outer) / 2
             off_earth = np.isnan(self._locate(half, middle))
             inner, outer = np.where(off_earth, inner, half), np.where(off_earth, half, outer)
-        return shapely.multipoints(self._locate(inner, middle)).convex_hull
+        # A little inside the rim, so that the edges between its points stay in sight.
+        rim = self._locate(central + (inner - central) * 0.9998, middle)
+        rim = rim[~np.isnan(rim[:, 0])]
+        rim[:, 0] = np.unwrap(rim[:, 0], period=360)
+        pole = np.copysign(90, self._locate(central[None])[0, 1])
+        return _enclosed(rim, pole)
 
     def _place(self, points: np.ndarray) -> np.ndarray:
         on_map = _finite(self._project(points))
@@ -250,20 +260,20 @@ def _unbroken(shape: Any, largest: float) -> Any:
         return shape
     if is_line:
         return shapely.linestrings(rings[0])
-    outer, *holes = (shapely.make_valid(_enclosed(ring), method="structure") for ring in rings)
+    pole = np.copysign(90, rings[0][:, 1].mean())
+    outer, *holes = (_enclosed(ring, pole) for ring in rings)
     everywhere = [translate(hole, turn) for hole in holes for turn in TURNS[:3]]
     return outer.difference(shapely.union_all(everywhere)) if holes else outer
 
 
-def _enclosed(ring: np.ndarray) -> Any:
-    """A ring that ends a turn from where it began goes round a pole."""
-    if abs(ring[-1, 0] - ring[0, 0]) < 180:
-        return shapely.polygons(ring)
-    # From the corner nearest to the pole, the way there crosses no edge.
-    pole = np.copysign(90, ring[:, 1].mean())
-    start = np.abs(ring[:, 1] - pole).argmin()
-    ring = np.vstack([ring[start:], ring[1 : start + 1] + (ring[-1] - ring[0])])
-    return shapely.polygons(np.vstack([ring, [[ring[-1, 0], pole], [ring[0, 0], pole]]]))
+def _enclosed(ring: np.ndarray, pole: float) -> Any:
+    """The polygon in a ring. One that ends a turn from where it began goes round the pole."""
+    if abs(ring[-1, 0] - ring[0, 0]) > 180:
+        # From the corner nearest to the pole, the way there crosses no edge.
+        start = np.abs(ring[:, 1] - pole).argmin()
+        ring = np.vstack([ring[start:], ring[1 : start + 1] + (ring[-1] - ring[0])])
+        ring = np.vstack([ring, [[ring[-1, 0], pole], [ring[0, 0], pole]]])
+    return shapely.make_valid(shapely.polygons(ring), method="structure")
 
 
 def _without_lost_corners(shape: Any) -> Any:

@@ -29,6 +29,8 @@ SCL_HIDDEN = (0, 1, 3, 8, 9, 10)
 # Landsat's QA_PIXEL bits: fill, dilated cloud, cirrus, cloud, cloud shadow.
 QA_HIDDEN = 0b11111
 POLYGONS_AT_ONCE = 5000
+# In pixels. The fast clip goes wrong on edges that run along its rectangle, so it keeps off round numbers.
+MARGIN = 0.3183099
 
 
 class Polygons:
@@ -59,7 +61,7 @@ class Polygons:
 
     def within(self, window: Window, shape: tuple[int, int]) -> np.ndarray:
         left, top, width, height = window.flatten()
-        bounds = left, top, left + width, top + height
+        bounds = left - MARGIN, top - MARGIN, left + width + MARGIN, top + height + MARGIN
         near = self.parts[self._tree.query(shapely.box(*bounds))]
         inside = np.zeros(shape, np.uint8)
         for start in range(0, len(near), POLYGONS_AT_ONCE):
