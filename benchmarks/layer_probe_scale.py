@@ -1,4 +1,4 @@
-"""The time of a cached 16-shot fit, and the memory of a fit on 50,000 images of made-up features.
+"""The time of a refit from features in memory and of a cached fit, and the memory of a very large fit.
 
 python benchmarks/layer_probe_scale.py DATA/rsicd
 """
@@ -7,44 +7,64 @@ import resource
 import sys
 import time
 from statistics import median
-from types import SimpleNamespace
 
 import torch
 
 from skyshot import Classifier
 from skyshot.datasets.classes import classes_of
-from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.layouts import open_dataset
+from skyshot.features.features import Features
+from skyshot.imagery.display import Display
+from skyshot.methods.head import Examples
 from skyshot.model.recipe import Recipe
 
 IMAGES, CLASSES = 50_000, 100
 
 
-def main(folder):
+class MadeUp:
+    """Noisy features round each class's own centre, drawn when they are asked for."""
+
+    def __init__(self, layout):
+        self.centres = {
+            name: 0.1 * torch.randn(CLASSES, layout.width_of(name)) for name in ("layers", "embedding")
+        }
+
+    def __len__(self):
+        return IMAGES
+
+    def __getitem__(self, rows):
+        return Features([{name: torch.normal(each[rows % CLASSES]) for name, each in self.centres.items()}])
+
+
+def seconds(work):
     times = []
     for _ in range(6):
         start = time.perf_counter()
-        Classifier("layer-probe", shots=16).fit(folder)
+        work()
         times.append(time.perf_counter() - start)
-    print(f"Cached 16-shot fit, files to model: {median(times[1:]):.2f} s", flush=True)
+    return median(times[1:])
 
-    classes = classes_of(map(str, range(CLASSES)))
-    method = Recipe("layer-probe").build(classes)
-    centres = 0.1 * torch.randn(CLASSES, len(method.weights))
 
-    def made_up(pictures):
-        pieces = centres[[chip.digest % CLASSES for chip, _ in pictures]]
-        pieces += torch.randn_like(pieces)
-        return {"pieces": pieces, "embedding": pieces[:, -method.backbone.width :]}
+def main(folder):
+    recipe = Recipe()
+    extractor, train = (
+        recipe.extractor(Display()),
+        open_dataset(folder).train.few_shot(17, seed=1).take(range(500)),
+    )
+    head = recipe.new_head(extractor, train.classes)
+    features = extractor([(chip, head.view) for chip in train.chips])
+    examples = Examples(features, torch.tensor(train.targets), torch.arange(500))
+    print(f"Refit on 500 images in memory: {seconds(lambda: head.fit(examples, seed=1)):.3f} s", flush=True)
+    print(f"Cached 16-shot fit, files to model: {seconds(lambda: Classifier(shots=16).fit(folder)):.2f} s")
 
-    method.features = made_up
-    chips = [SimpleNamespace(digest=n, group=None) for n in range(IMAGES)]
+    head, images = recipe.new_head(extractor, classes_of(map(str, range(CLASSES)))), torch.arange(IMAGES)
     start = time.perf_counter()
-    method.fit(Labelled(chips, [n % CLASSES for n in range(IMAGES)], classes), seed=1)
-    seconds = time.perf_counter() - start
-    rows, chances = method.left_out
+    head.fit(Examples(MadeUp(head.space.layouts[0]), images % CLASSES, images), seed=1)
+    taken = time.perf_counter() - start
+    rows, chances = head.left_out
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     accuracy = (chances.argmax(dim=1) == rows % CLASSES).float().mean()
-    print(f"{IMAGES:,} images: {seconds:.0f} s, peak {peak / 1e9:.2f} GB, leave-one-out {accuracy:.1%}")
+    print(f"{IMAGES:,} images: {taken:.0f} s, peak {peak / 1e9:.2f} GB, leave-one-out {accuracy:.1%}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 
 from skyshot.datasets.classes import classes_of
 from skyshot.imagery.chips import Chip
+from skyshot.imagery.display import Display
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 
@@ -25,11 +26,12 @@ WORDS = (
 def main(name):
     classes = classes_of(" ".join(words) for words in product(*map(str.split, WORDS)))
     recipe = Recipe(name)
-    method = recipe.build(classes)
+    extractor = recipe.extractor(Display())
+    model = Model(recipe, extractor, recipe.new_head(extractor, classes), classes)
     chips = [Chip(pixels) for pixels in np.random.default_rng(0).integers(0, 256, (4, 224, 224, 3), np.uint8)]
-    method.loss()(method.features([(chip, method.view) for chip in chips]), torch.arange(4)).backward()
-    method.optimiser().step()
-    Model(recipe, method, classes).probabilities(chips)
+    model.head.loss()(model.features(chips), torch.arange(4)).backward()
+    model.head.optimiser().step()
+    model.probabilities(chips)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{name}, {len(classes)} classes: peak {peak / 1e9:.2f} GB")
 

@@ -16,13 +16,14 @@ from rasterio import warp
 
 from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
+from skyshot.imagery.display import Display
 
 CRS, TRANSFORM, SIDE, COLUMNS = "EPSG:32633", Affine(10, 0, 500_000, 0, -10, 5_000_000), 64, 20
 
 
 def write_mosaic(path, data, deep=False, columns=COLUMNS, margin=0):
     """`margin` pixels are cut from the top and the left."""
-    chips = np.stack([chip.image() for chip in data.chips]).reshape(-1, columns, SIDE, SIDE, 3)
+    chips = np.stack([chip.picture(Display()) for chip in data.chips]).reshape(-1, columns, SIDE, SIDE, 3)
     bands = chips.transpose(4, 0, 2, 1, 3).reshape(3, -1, columns * SIDE)[:, margin:, margin:]
     # As Sentinel-2 has stored reflectance since 2022.
     bands = (bands * (2750 / 255) + 1000).round().astype(np.uint16) if deep else bands
@@ -45,7 +46,9 @@ def main(source, folder):
     test = test.take(np.random.default_rng(1).permutation(len(test.chips)))
     points = write_points(folder / "points.csv", train)
     for deep in (False, True):
-        model = Classifier(speed="exact").fit_scene(write_mosaic(folder / "train.tif", train, deep), points)
+        model = Classifier(speed="exact").fit_scene(
+            write_mosaic(folder / "train.tif", train, deep), points, tile=SIDE
+        )
         model.map(write_mosaic(folder / "test.tif", test, deep), folder / "map.tif", overwrite=True)
         with rasterio.open(folder / "map.tif") as file:
             cells = model.classes_[file.read(1)[::SIDE, ::SIDE].ravel() - 1]

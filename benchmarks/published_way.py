@@ -19,9 +19,9 @@ from PIL import Image
 
 from skyshot.datasets.classes import classes_of
 from skyshot.datasets.layouts import open_dataset
-from skyshot.encoders.text import template_features
 from skyshot.encoders.weights import OPENAI
 from skyshot.imagery.chips import Chip
+from skyshot.imagery.display import Display
 from skyshot.methods.frogdognet import ALIGNMENT_TEMPLATES, alignment_loss
 from skyshot.methods.prompting import own_text_logits
 from skyshot.model.model import Model
@@ -61,10 +61,11 @@ def main(folder):
         return own_text_logits(image, text), text
 
     recipe, classes = Recipe("frogdognet"), classes_of(PATTERNNET_BASE.split())
-    method = recipe.build(classes)
+    extractor = recipe.extractor(Display())
+    method = recipe.new_head(extractor, classes)
     optimiser, targets = method.optimiser(), torch.arange(4)
-    anchors = template_features(method.backbone, classes, ALIGNMENT_TEMPLATES)
-    loss_of, features = method.loss(), method.features([(Chip(file), method.view) for file in files[:4]])
+    anchors = method.space.text.template_features(classes, ALIGNMENT_TEMPLATES)
+    loss_of, features = method.loss(), extractor([(Chip(file), method.view) for file in files[:4]])
 
     def published_loss():
         logits, text = published(method, classes, files[:4])
@@ -85,13 +86,13 @@ def main(folder):
     ]
     report("Training step, 19 classes, batch 4", rounds)
 
-    model = Model(recipe, recipe.build(test.classes), test.classes)
+    model = Model(recipe, extractor, recipe.new_head(extractor, test.classes), test.classes)
     _ = model.scorer
     rounds = []
     for start in range(4, 4 + 32 * ROUNDS, 32):
         batch = files[start : start + 32]
         with torch.no_grad():
-            theirs = seconds(lambda batch=batch: published(model.method, test.classes, batch[:8])) / 8
+            theirs = seconds(lambda batch=batch: published(model.head, test.classes, batch[:8])) / 8
         rounds.append((theirs, seconds(lambda batch=batch: model.probabilities([*map(Chip, batch)])) / 32))
     report("Prediction of an uncached image, 30 classes", rounds)
 

@@ -41,7 +41,7 @@ def main(folder, part="test"):
         for kind, rows in pools(data, np.random.default_rng(1)):
             pool, gain = data.take(rows), 0.0
             # A pool that the method declines leaves the model as it was, so it needs no second fit.
-            if plain.method.guess(pool.chips, listed) is not None:
+            if plain.head.pseudo_label(plain.features(pool.chips), listed) is not None:
                 models = fit_model(shots, recipe, pool.chips, listed), replace(plain, classes=listed)
                 gain = np.subtract(*(evaluate(model, pool).accuracy() for model in models))
             gains.setdefault(kind, []).append(gain)

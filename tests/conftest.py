@@ -20,7 +20,6 @@ settings.load_profile("seeded")
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("SKYSHOT_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("SKYSHOT_DATA", str(tmp_path_factory.getbasetemp() / "no-data"))
-    monkeypatch.setenv("SKYSHOT_DEVICE", "cpu")
     monkeypatch.setenv("COLUMNS", "200")
 
 

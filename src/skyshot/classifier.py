@@ -169,8 +169,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The labels, in the order of `predict_proba`'s columns."""
-        return self._values([each.label for each in self._fitted().classes])
+        """The labels, sorted as scikit-learn sorts them, which is the order of `predict_proba`'s columns."""
+        return self._labels()[self._order()]
 
     @property
     def names_(self) -> dict[str, str]:
@@ -200,7 +200,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ----------
         X : the images.
         """
-        return self._fitted().probabilities(as_chips(X))
+        return self._fitted().probabilities(as_chips(X))[:, self._order()]
 
     def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> np.ndarray:
         """Each image's label.
@@ -395,6 +395,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         other = copy.copy(self)
         other.model_ = model
         return other
+
+    def _labels(self) -> np.ndarray:
+        """In the model's own order."""
+        return self._values([each.label for each in self._fitted().classes])
+
+    def _order(self) -> list[int]:
+        labels = self._labels().tolist()
+        return sorted(range(len(labels)), key=lambda at: (isinstance(labels[at], str), labels[at]))
 
     def _values(self, labels: list[str]) -> np.ndarray:
         values = [self._fitted().label_values.get(label, label) for label in labels]

@@ -102,7 +102,7 @@ def test_scores_new_classes_by_their_names_or_says_that_it_cannot(make, chips, m
 @pytest.mark.parametrize("method", [name for name, each in METHODS.items() if each.scores_each_class_alone])
 def test_fewer_classes_in_another_order_keep_their_odds(make, chips, method):
     model = make(method).fit(chips)
-    among_all = model.predict_proba(chips / "test")[:, [2, 0]]
+    among_all = model.predict_proba(chips / "test")[:, [0, 2]]
     two = model.with_classes([ClassInfo("river", ""), ClassInfo("beach", "")]).predict_proba(chips / "test")
     np.testing.assert_allclose(two, among_all / among_all.sum(axis=1, keepdims=True), atol=1e-3)
 

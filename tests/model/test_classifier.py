@@ -5,6 +5,7 @@ import pytest
 from miniature import COLOURS, chip
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from skyshot import Classifier, SkyshotError, UsageError
@@ -123,3 +124,24 @@ def test_training_images_are_known_under_another_scale(mini):
     deep = [np.array(image, np.uint16) * 10 for image in IMAGES]
     model = Classifier(backbone=mini).fit(deep[::2], LABELS[::2]).reading(scale=(0, 2550))
     assert model.evaluate(deep, LABELS)["left_out_fitted_on"] == 8
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["1", "2", "10", "b"], None),
+        ([1, 2, 10, 3], None),
+        (list(COLOURS), "label\nriver\nbeach\nstorage_tank\nforest"),
+    ],
+)
+def test_scikit_learns_scorers_agree_that_a_perfect_model_is_perfect(mini, tmp_path, labels, classes):
+    if classes:
+        (tmp_path / "classes.csv").write_text(classes)
+    truth = np.repeat(labels, 4)
+    model = Classifier(backbone=mini, classes=classes and tmp_path / "classes.csv").fit(
+        IMAGES[::2], truth[::2]
+    )
+    assert model.classes_.tolist() == np.unique(truth).tolist()
+    for name in ("accuracy", "roc_auc_ovr", "roc_auc_ovo"):
+        assert get_scorer(name)(model, IMAGES[1::2], truth[1::2]) == 1
+    assert get_scorer("neg_log_loss")(model, IMAGES[1::2], truth[1::2]) > -0.3

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import rasterio
 
-from skyshot.imagery.scenes import reading
 from skyshot.imagery.search import is_image
+from skyshot.imagery.sources import reading
 from skyshot.support.errors import SkyshotError
 
 # The other files that a format keeps beside the one that is named.
