@@ -13,7 +13,7 @@ import torch
 from skyshot.datasets.classes import classes_of
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 
 WORDS = (
@@ -27,7 +27,9 @@ def main(name):
     classes = classes_of(" ".join(words) for words in product(*map(str.split, WORDS)))
     recipe = Recipe(name)
     extractor = recipe.extractor(Display())
-    model = Model(recipe, extractor, recipe.new_head(extractor, classes), classes)
+    model = ChipModel(
+        recipe=recipe, extractor=extractor, head=recipe.new_head(extractor, classes), classes=classes
+    )
     chips = [Chip(pixels) for pixels in np.random.default_rng(0).integers(0, 256, (4, 224, 224, 3), np.uint8)]
     model.head.loss()(model.features(chips), torch.arange(4)).backward()
     model.head.optimiser().step()

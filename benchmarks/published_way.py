@@ -24,7 +24,7 @@ from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
 from skyshot.methods.frogdognet import ALIGNMENT_TEMPLATES, alignment_loss
 from skyshot.methods.prompting import own_text_logits
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 
 PATTERNNET_BASE = (
@@ -86,7 +86,8 @@ def main(folder):
     ]
     report("Training step, 19 classes, batch 4", rounds)
 
-    model = Model(recipe, extractor, recipe.new_head(extractor, test.classes), test.classes)
+    head = recipe.new_head(extractor, test.classes)
+    model = ChipModel(recipe=recipe, extractor=extractor, head=head, classes=test.classes)
     _ = model.scorer
     rounds = []
     for start in range(4, 4 + 32 * ROUNDS, 32):

@@ -16,6 +16,7 @@ from skyshot.datasets.classes import ClassInfo, ClassSpec, parse_classes
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.imagery.options import ReadOptions
 from skyshot.methods import DEFAULT_METHOD, method_named
+from skyshot.model.chip_model import require_chip_model
 from skyshot.model.decision import Decision
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
@@ -274,7 +275,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         chips = as_chips(X)
         check_picture_name(Path(output))
         check_output(Path(output), overwrite, files_of(chips))
-        draw_explanation(self._fitted(), chips, None if label is None else str(label), Path(output))
+        draw_explanation(
+            require_chip_model(self._fitted(), "explain"),
+            chips,
+            None if label is None else str(label),
+            Path(output),
+        )
 
     def with_classes(self, classes: ClassSpec) -> Self:
         """A copy that chooses among other classes. Before any fit, the names alone classify.
@@ -340,7 +346,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         from skyshot.export.onnx_file import export_model
 
         check_output(Path(path), overwrite)
-        export_model(self._fitted(), Path(path))
+        export_model(require_chip_model(self._fitted(), "export"), Path(path))
 
     @classmethod
     def load(

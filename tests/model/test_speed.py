@@ -15,7 +15,7 @@ from rasters import LABELS, mosaic, read_map, write_raster
 
 from skyshot import Classifier, UsageError
 from skyshot.encoders.weights import OPENAI
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 
 
@@ -88,7 +88,7 @@ def by_name(mini, speed):
 
 
 def test_a_fast_map_follows_the_stride_that_was_asked(mini, tmp_path, monkeypatch):
-    scene, features, counts = write_raster(tmp_path / "s.tif", mosaic()), Model.features, {}
+    scene, features, counts = write_raster(tmp_path / "s.tif", mosaic()), ChipModel.features, {}
     for speed in ("exact", "fast"):
         model, seen = by_name(mini, speed), []
         model.map(scene, tmp_path / "plain.tif", tile=32, overwrite=True)  # The pace is timed once.

@@ -12,7 +12,7 @@ from skyshot.datasets.classes import base_half, check_classes, parse_classes
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
 from skyshot.methods.prompting import ConditionedPrompt
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 from skyshot.report.sheets import Sheet
 
@@ -56,7 +56,10 @@ def flops_sheet(methods: Sequence[str] | None, classes: str | None, backbone: st
 def _row(recipe: Recipe, classes: Sequence[Any]) -> list[Any]:
     extractor = recipe.extractor(Display())
     head = recipe.new_head(extractor, classes)
-    model, chips = Model(recipe, extractor, head, list(classes)), [Chip(np.zeros((224, 224, 3), np.uint8))]
+    model, chips = (
+        ChipModel(recipe=recipe, extractor=extractor, head=head, classes=list(classes)),
+        [Chip(np.zeros((224, 224, 3), np.uint8))],
+    )
     features, scorer = model.features(chips, stored=False), model.scorer
     image, scoring = (
         gigaflops(lambda: model.features(chips, stored=False)),

@@ -206,6 +206,8 @@ def export(
     check_output(output, overwrite, [model_file, classes, add_classes, *options.weight_files(backbone)])
 
     from skyshot.export.onnx_file import export_model
+    from skyshot.model.chip_model import require_chip_model
 
-    export_model(options.open_model(model_file, classes, add_classes, backbone, settings), output)
+    model = options.open_model(model_file, classes, add_classes, backbone, settings)
+    export_model(require_chip_model(model, "export"), output)
     log.info(f"Wrote {output}, and checked it against the model in ONNX Runtime.")

@@ -33,12 +33,15 @@ def explain(
     from skyshot.imagery.chips import Chip
     from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
+    from skyshot.model.chip_model import require_chip_model
     from skyshot.report.explanation import draw_explanation
 
     files = find_images(images)
     check_picture_name(output)
     check_output(output, overwrite, [*files, model_file, classes, add_classes])
-    model = options.open_model(model_file, classes, add_classes, backbone, settings)
+    model = require_chip_model(
+        options.open_model(model_file, classes, add_classes, backbone, settings), "explain"
+    )
     draw_explanation(
         model.reading(ReadOptions.parse(bands, scale, any_resolution)), [*map(Chip, files)], label, output
     )

@@ -37,7 +37,7 @@ def cut_chips(
     check_chip_size(tile, tile, "The tile")
     placed = place_labels(source, [scene], field, crs)
     (features,) = placed.features
-    has_data = _data_test(scene)
+    has_data = data_test(scene)
     cuts: list[tuple[Feature, Window]] = []
     corners = shapely.bounds(np.array([feature.geometry for feature in features], object))[:, :2] // BLOCK
     with progress("Cutting chips", len(features)) as advance:
@@ -59,7 +59,7 @@ def cut_chips(
     return Labelled.of(chips, labels, classes_of(sorted(set(labels), key=label_order)))
 
 
-def _data_test(scene: Scene) -> Callable[[Place], bool]:
+def data_test(scene: Scene) -> Callable[[Place], bool]:
     """Tells whether the pixel at a place holds data."""
 
     @lru_cache(maxsize=64)

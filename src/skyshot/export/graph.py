@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 
 
 class Graph(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ChipModel) -> None:
         super().__init__()
         self.extractor, self.head, self.scorer = model.extractor, model.head, model.scorer
 

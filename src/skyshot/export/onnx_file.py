@@ -14,7 +14,7 @@ from PIL import Image
 
 from skyshot.export.graph import Graph
 from skyshot.imagery.chips import Chip
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.progress import log, quiet
@@ -26,7 +26,7 @@ MOST_BYTES = 2.1e9
 TOLERANCE = 0.03
 
 
-def export_model(model: Model, path: Path) -> None:
+def export_model(model: ChipModel, path: Path) -> None:
     if not all(map(find_spec, ("onnx_ir", "onnxruntime", "onnxscript"))):
         raise UsageError("export needs ONNX. Install skyshot with its extra: pip install '.[onnx]'.")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and is read when the library loads.
@@ -64,7 +64,7 @@ def _samples() -> np.ndarray:
     return np.stack([np.asarray(Image.fromarray(each).resize((96, 72))) for each in blobs])
 
 
-def _trace(model: Model, samples: np.ndarray) -> Any:
+def _trace(model: ChipModel, samples: np.ndarray) -> Any:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     try:
@@ -87,7 +87,7 @@ def _trace(model: Model, samples: np.ndarray) -> Any:
     return ClearMetadataAndDocStringPass()(program.model).model
 
 
-def _metadata(model: Model) -> dict[str, str]:
+def _metadata(model: ChipModel) -> dict[str, str]:
     about = {
         "skyshot_version": VERSION,
         "method": model.recipe.method,

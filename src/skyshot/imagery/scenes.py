@@ -29,6 +29,7 @@ class Scene:
             source.layout,
             source.units,
         )
+        self.numbers = (1, 2, 3) if source.palette is not None else tuple(source.bands)
         self.width, self.height = source.width, source.height
         self.crs, self.transform, self.metres = source.crs, source.transform, source.metres
 

@@ -64,7 +64,7 @@ def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOpti
     ]
     model, coverages, suited = suit(model, coverages, overviews)
     grids = [choose_grid(model, scene, options.tile, options.stride) for scene in scenes]
-    _ = model.scorer
+    model.check_classes()
     plan = grids, [scene.source.bands for scene in scenes], bool(options.aoi)
     key = work_key(model_digest(model), plan, [fingerprint_of(file, None) for file in inputs])
     folder = unfinished_folder() / f"map-{key}"

@@ -15,8 +15,8 @@ from skyshot.imagery.chips import Chip, require_usable, sample_rasters
 from skyshot.imagery.display import Display, fit_display
 from skyshot.imagery.profile import ImageryProfile
 from skyshot.methods.head import Examples, Head
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.known_images import KnownImages
-from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.support.errors import SkyshotError, UsageError
@@ -35,7 +35,7 @@ def fit_model(
     unlabelled: Sequence[Chip] = (),
     classes: Sequence[ClassInfo] = (),
     display: Display | None = None,
-) -> Model:
+) -> ChipModel:
     """Classes without images stay in the model, to be told by their names.
 
     `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
@@ -65,7 +65,10 @@ def fit_model(
     if kind.needs_unlabelled and not pool:
         raise SkyshotError("The unlabelled images are all among the labelled ones. Give others.")
     head.fit(examples_for(head, extractor, shots, recipe.seed, pool), recipe.seed)
-    review = head.left_out and Review(shots, head.left_out)
+    examples = [
+        (chip.name, seen[target].label) for chip, target in zip(shots.chips, shots.targets, strict=True)
+    ]
+    review = head.left_out and Review(examples, [each.label for each in seen], head.left_out, "images")
     guesses = _guess(head, extractor, pool, classes) if unlabelled and not kind.needs_unlabelled else None
     if guesses:
         both = shots.with_guesses(guesses)
@@ -74,13 +77,13 @@ def fit_model(
 
     grounds = [each.ground for each in summaries if each.ground]
     alike = len(grounds) == len(summaries) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
-    model = Model(
-        recipe,
-        extractor,
-        head,
-        classes,
-        replace(imagery, ground=median(grounds) if alike else None),
-        tile,
+    model = ChipModel(
+        recipe=recipe,
+        extractor=extractor,
+        head=head,
+        classes=classes,
+        imagery=replace(imagery, ground=median(grounds) if alike else None),
+        tile=tile,
         fitted_on=KnownImages.of(shots.chips if kind.learns else (), display),
         adapted_to=KnownImages.of(pool if guesses or kind.needs_unlabelled else (), display),
         review=review,

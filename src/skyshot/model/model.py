@@ -1,9 +1,10 @@
-"""An extractor, a fitted head, and the classes that it chooses among."""
+"""What every model is: an extractor, what was learned from its features, and the classes to choose among."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,32 +13,29 @@ from skyshot.datasets.classes import ClassInfo, ClassSpec, check_classes, label_
 from skyshot.datasets.names import fold
 from skyshot.encoders.device import batch_size
 from skyshot.features.extractor import Extractor
-from skyshot.features.features import Features
 from skyshot.imagery.chips import Chip, find_faults, require_usable
 from skyshot.imagery.display import Display
 from skyshot.imagery.options import ReadOptions
 from skyshot.imagery.profile import ImageryProfile
-from skyshot.methods.head import Head, Scorer
 from skyshot.model.known_images import KnownImages
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.model.workers import on_cluster
-from skyshot.support.errors import ImageError, SkyshotError, UsageError
+from skyshot.support.errors import ImageError, SkyshotError
 from skyshot.support.progress import progress
 
 BATCHES_A_CHUNK = 16
 
 
-@dataclass(frozen=True)
-class Model:
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
     recipe: Recipe
     extractor: Extractor
-    head: Head
     classes: list[ClassInfo]
     imagery: ImageryProfile = field(default_factory=ImageryProfile)
     """What new imagery must be like."""
-    tile: int | None = None
-    """The side of the training images in pixels."""
+    places: str = ""
+    """The ground that it was fitted on, as `TrainingPlaces.to_tag` gives it, if that was in a scene."""
     fitted_on: KnownImages = field(default_factory=KnownImages)
     adapted_to: KnownImages = field(default_factory=KnownImages)
     """The unlabelled images that it learned from."""
@@ -50,16 +48,25 @@ class Model:
         check_classes(self.classes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("scorer", "review")}
+        """Without the review, and without what is computed on first use."""
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"review": None}
 
-    @staticmethod
-    def from_names(classes: Sequence[ClassInfo], recipe: Recipe) -> "Model":
-        check_classes(classes)
-        if recipe.head_class.learns:
-            raise UsageError(f"{recipe.method} needs labelled images. For names alone, choose zero-shot.")
-        recipe = recipe.for_tile(None)
-        extractor = recipe.extractor(Display().overridden(recipe.reading))
-        return Model(recipe, extractor, recipe.new_head(extractor, []), list(classes))
+    @property
+    @abstractmethod
+    def seen(self) -> list[ClassInfo]:
+        """The classes that it learned from examples."""
+
+    @abstractmethod
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """All that it learned, as the model file keeps it."""
+
+    @abstractmethod
+    def check_classes(self) -> None:
+        """Refuse a class that cannot be scored, before any long work."""
+
+    @abstractmethod
+    def classify(self, chips: Sequence[Chip]) -> np.ndarray:
+        """The probabilities of some usable chips, chips × classes."""
 
     @property
     def display(self) -> Display:
@@ -70,11 +77,11 @@ class Model:
         """How scenes are opened for this model."""
         return ReadOptions(self.display.bands, nodata=self.recipe.reading.nodata)
 
-    def with_classes(self, classes: ClassSpec, others: Sequence[ClassInfo] = ()) -> "Model":
+    def with_classes(self, classes: ClassSpec, others: Sequence[ClassInfo] = ()) -> Self:
         """The same fit, choosing among these classes instead. `others` may name those new to the model."""
         return replace(self, classes=self._parse(classes, others))
 
-    def adding_classes(self, classes: ClassSpec) -> "Model":
+    def adding_classes(self, classes: ClassSpec) -> Self:
         """The same fit, choosing among these classes too."""
         present = {fold(word) for each in self.classes for word in (each.label, each.name)}
         added = [each for each in self._parse(classes) if fold(each.label) not in present]
@@ -84,48 +91,32 @@ class Model:
             )
         return replace(self, classes=self.classes + added)
 
-    def reading(self, options: ReadOptions) -> "Model":
+    def reading(self, options: ReadOptions) -> Self:
         """The same fit, for images whose bands, values or size on the ground differ from its own."""
         model = self.showing(self.display.overridden(options), self.imagery.relaxed(options))
-        if options.nodata is None:
-            return model
-        return replace(
-            model, recipe=replace(self.recipe, reading=replace(self.recipe.reading, nodata=options.nodata))
-        )
+        own = self.recipe.reading
+        nodata = own.nodata if options.nodata is None else options.nodata
+        reading = replace(own, nodata=nodata, any_resolution=own.any_resolution or options.any_resolution)
+        return replace(model, recipe=replace(self.recipe, reading=reading))
 
-    def showing(self, display: Display, imagery: ImageryProfile) -> "Model":
+    def showing(self, display: Display, imagery: ImageryProfile) -> Self:
         """The same fit, with another way to make its pictures."""
         return replace(self, extractor=replace(self.extractor, display=display), imagery=imagery)
 
-    def for_pictures(self) -> "Model":
+    def for_pictures(self) -> Self:
         """The same fit, for 8-bit RGB that needs no more stretching."""
         return self.showing(Display(), ImageryProfile())
 
     def _parse(self, spec: ClassSpec, others: Sequence[ClassInfo] = ()) -> list[ClassInfo]:
-        own = [*self.head.seen, *self.classes]
+        own = [*self.seen, *self.classes]
         classes = parse_classes(spec, list({each.label: each for each in [*others, *own]}.values()))
-        if self.head.learns and (conflict := renamed(classes, self.head.seen)):
+        if self.recipe.head_class.learns and (conflict := renamed(classes, self.seen)):
             raise SkyshotError(f"{conflict} Give a new class a new label, or keep the model's name.")
         return classes
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        with torch.no_grad():
-            return self.head.scorer(self.classes)
 
     def check(self, chip: Chip) -> None:
         """Refuse a chip that cannot be read, or that does not suit the model."""
         self.imagery.check_chip(chip, self.display)
-
-    @torch.no_grad()
-    def features(self, chips: Sequence[Chip], stored: bool = True) -> Features:
-        """What the head scores. With `stored`, the feature cache is read and added to."""
-        return self.head.adapt(self.extractor([(chip, self.head.view) for chip in chips], stored))
-
-    @torch.no_grad()
-    def score(self, features: Features) -> np.ndarray:
-        """Probabilities, images × classes."""
-        return self.scorer(features).double().softmax(dim=1).numpy()
 
     def probabilities(self, chips: Sequence[Chip]) -> np.ndarray:
         """Chips × classes. Any unusable chip is an error."""
@@ -152,7 +143,7 @@ class Model:
 def _classify(model: Model, chips: Sequence[Chip]) -> list[np.ndarray | ImageError]:
     faults = find_faults(chips, model.check)
     sound = [chip for chip, fault in zip(chips, faults, strict=True) if not fault]
-    rows = iter(model.score(model.features(sound)) if sound else ())
+    rows = iter(model.classify(sound) if sound else ())
     return [fault or next(rows) for fault in faults]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from skyshot.imagery.chips import Chip
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 
 CELLS = 8
 COVER = 2
@@ -33,7 +33,7 @@ def covered_copies(image: Image.Image) -> list[Chip]:
     return [Chip(copy) for copy in copies]
 
 
-def evidence(model: Model, copies: list[Chip], target: int) -> np.ndarray:
+def evidence(model: ChipModel, copies: list[Chip], target: int) -> np.ndarray:
     """Cells × cells: the mean fall in the class's log odds, over the squares that hide each cell."""
     probabilities = model.score(model.features(copies)).clip(min=1e-300)
     odds = np.log(probabilities[:, target]) - np.log(np.delete(probabilities, target, axis=1).sum(axis=1))

@@ -1,9 +1,9 @@
 """What a fit's own images, left out in turn, say about it and about their labels."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from skyshot.datasets.labelled import Labelled
 from skyshot.methods.head import LeftOut
 
 # A label is doubted when another class is this many times as likely.
@@ -26,17 +26,18 @@ class Review:
     suspects: list[Suspect]
     """The images whose labels look wrong, the clearest case first."""
 
-    def __init__(self, data: Labelled, left_out: LeftOut) -> None:
-        labels = [each.label for each in data.classes]
+    def __init__(
+        self, examples: Sequence[tuple[str, str]], labels: Sequence[str], left_out: LeftOut, unit: str
+    ) -> None:
+        """Each example is a name and a label. `unit` says what they are, in the plural."""
+        self.unit, positions = unit, {label: at for at, label in enumerate(labels)}
         outcomes: Counter[tuple[str, str]] = Counter()
         self.suspects = []
         for row, chances in zip(left_out.rows.tolist(), left_out.probabilities.numpy(), strict=True):
-            given, best = data.targets[row], int(chances.argmax())
+            name, given, best = examples[row][0], positions[examples[row][1]], int(chances.argmax())
             outcomes[labels[given], labels[best]] += 1
             if chances[best] > DOUBT_RATIO * chances[given]:
-                self.suspects.append(
-                    Suspect(data.chips[row].name, labels[given], labels[best], float(chances[best]))
-                )
+                self.suspects.append(Suspect(name, labels[given], labels[best], float(chances[best])))
         self.suspects.sort(key=lambda suspect: -suspect.confidence)
         judged = Counter(given for given, _ in outcomes.elements())
         self.judged = judged.total()

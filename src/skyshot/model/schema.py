@@ -9,6 +9,7 @@ from skyshot.encoders.image import EncoderSpec
 from skyshot.imagery.display import Display
 from skyshot.imagery.options import ReadOptions
 from skyshot.imagery.profile import ImageryProfile
+from skyshot.model.pixel_imagery import PixelImagery
 
 FORMAT_VERSION = 3
 
@@ -33,6 +34,13 @@ class StoredImages(Record):
         return sorted(digests)
 
 
+class StoredPixels(Record):
+    """What only a pixel model has."""
+
+    imagery: PixelImagery
+    probe_classes: list[ClassInfo]
+
+
 class Metadata(Record):
     format_version: Literal[3] = 3
     skyshot_version: str
@@ -51,6 +59,7 @@ class Metadata(Record):
     display: Display
     imagery: ImageryProfile
     tile: int | None
+    pixels: StoredPixels | None = None
 
     # The head's classes. Its tensors are the file's.
     classes: list[ClassInfo]
@@ -59,3 +68,4 @@ class Metadata(Record):
 
     training_images: StoredImages
     unlabelled_images: StoredImages
+    training_places: str = ""

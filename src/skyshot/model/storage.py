@@ -17,11 +17,13 @@ from skyshot.encoders.image import ImageEncoder
 from skyshot.encoders.opening import open_encoder
 from skyshot.features.extractor import Extractor
 from skyshot.methods.head import FeatureSpace, restore_head
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.known_images import KnownImages
 from skyshot.model.migration import migrate
 from skyshot.model.model import Model
+from skyshot.model.pixel_model import PixelModel, parts_of
 from skyshot.model.recipe import Recipe
-from skyshot.model.schema import FORMAT_VERSION, Metadata, StoredEncoder, StoredImages
+from skyshot.model.schema import FORMAT_VERSION, Metadata, StoredEncoder, StoredImages, StoredPixels
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.version import VERSION
@@ -47,27 +49,36 @@ def load_model(
     names = recipe.backbone, recipe.full_settings().second_weights
     arguments = "`backbone=`", f'`settings={{"{recipe.head_class.settings_class.second_encoder_key}": NAME}}`'
     encoders = [_encoder(path, *each) for each in zip(about.encoders, names, arguments, strict=False)]
-    extractor = Extractor(encoders, about.display, recipe.head_class.reads)
-    space = FeatureSpace.of(encoders, extractor.outputs)
-    return Model(
-        recipe,
-        extractor,
-        restore_head(recipe.head_class, space, recipe.full_settings(), about.seen_classes, tensors),
-        about.classes,
-        about.imagery,
-        about.tile,
-        KnownImages(**dict(about.training_images)),
-        KnownImages(**dict(about.unlabelled_images)),
-        about.label_values,
-    )
+    shared: dict[str, Any] = {
+        "recipe": recipe,
+        "extractor": Extractor(encoders, about.display, recipe.head_class.reads),
+        "classes": about.classes,
+        "imagery": about.imagery,
+        "places": about.training_places,
+        "fitted_on": KnownImages(**dict(about.training_images)),
+        "adapted_to": KnownImages(**dict(about.unlabelled_images)),
+        "label_values": about.label_values,
+    }
+    if about.pixels:
+        classes: dict[str, Any] = {
+            "labelled_classes": about.seen_classes,
+            "probe_classes": about.pixels.probe_classes,
+        }
+        return PixelModel(**shared, **classes, **parts_of(tensors), pixels=about.pixels.imagery)
+    space = FeatureSpace.of(encoders, recipe.head_class.reads)
+    head = restore_head(recipe.head_class, space, recipe.full_settings(), about.seen_classes, tensors)
+    return ChipModel(**shared, head=head, tile=about.tile)
 
 
 def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
     recipe, encoders = model.recipe, model.extractor.encoders
+    tile, pixels = model.tile if isinstance(model, ChipModel) else None, None
+    if isinstance(model, PixelModel):
+        pixels = StoredPixels(imagery=model.pixels, probe_classes=model.probe_classes)
     about = Metadata(
         skyshot_version=VERSION,
         method=recipe.method,
-        settings=model.head.settings.model_dump(),
+        settings=recipe.full_settings().model_dump(),
         shots=recipe.shots,
         seed=recipe.seed,
         speed="fast" if recipe.speed == "fast" else "exact",
@@ -76,14 +87,16 @@ def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
         encoders=[StoredEncoder(spec=each.spec, fingerprint=each.fingerprint) for each in encoders],
         display=model.extractor.display,
         imagery=model.imagery,
-        tile=model.tile,
+        tile=tile,
+        pixels=pixels,
         classes=model.classes,
-        seen_classes=model.head.seen,
+        seen_classes=model.seen,
         label_values=dict(model.label_values),
         training_images=StoredImages(**vars(model.fitted_on)),
         unlabelled_images=StoredImages(**vars(model.adapted_to)),
+        training_places=model.places,
     )
-    return json.dumps(about.model_dump()), model.head.tensors()
+    return json.dumps(about.model_dump()), model.tensors()
 
 
 def _recipe(path: object, about: Metadata, backbone: str | None, changes: Mapping[str, Any]) -> Recipe:

@@ -6,7 +6,7 @@ from pathlib import Path
 from skyshot.datasets.classes import clean_label
 from skyshot.datasets.names import fold
 from skyshot.imagery.chips import Chip
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.occlusion import covered_copies, evidence
 from skyshot.model.recipe import Recipe
 from skyshot.report.figures import new_figure, plain, require_few, save_figure
@@ -17,7 +17,7 @@ from skyshot.support.progress import log, progress
 LEAST_RANGE = 0.25
 
 
-def draw_explanation(model: Model, chips: Sequence[Chip], label: str | None, path: Path) -> None:
+def draw_explanation(model: ChipModel, chips: Sequence[Chip], label: str | None, path: Path) -> None:
     """For the class with this label or name, or else the one that the model gives each image."""
     require_few(chips)
     asked = None if label is None else _position(model, label)
@@ -58,7 +58,7 @@ def draw_explanation(model: Model, chips: Sequence[Chip], label: str | None, pat
     save_figure(figure, path)
 
 
-def _position(model: Model, label: str) -> int:
+def _position(model: ChipModel, label: str) -> int:
     places = {
         fold(getattr(each, field)): at for field in ("name", "label") for at, each in enumerate(model.classes)
     }
@@ -67,8 +67,8 @@ def _position(model: Model, label: str) -> int:
     return places[fold(clean_label(label))]
 
 
-def _plain_clip(model: Model) -> Model | None:
-    clip = Model.from_names(
+def _plain_clip(model: ChipModel) -> ChipModel | None:
+    clip = ChipModel.from_names(
         model.classes, Recipe("zero-shot", model.extractor.encoders[0].name, {"glossary": False})
     )
     try:

@@ -25,7 +25,7 @@ def write_predictions(
 ) -> int:
     """Write a row for each readable chip, and return the number of the others, which are reported."""
     top = min(top, len(decision.labels))
-    _ = model.scorer  # A class that cannot be scored is refused before anything is written.
+    model.check_classes()
     writer = csv.writer(out, lineterminator="\n")
     ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     writer.writerow(["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))])

@@ -47,10 +47,10 @@ def settings_table(method: str) -> Table:
 
 def review_lines(review: Review, most: int = 8) -> list[str]:
     if review.accuracy is None:
-        return ["Leave-one-out accuracy: none, as no class has two independent images."]
-    lines = [f"Leave-one-out accuracy: {review.accuracy:.1f}% of {review.judged} images."]
+        return [f"Leave-one-out accuracy: none, as no class has two independent {review.unit}."]
+    lines = [f"Leave-one-out accuracy: {review.accuracy:.1f}% of {review.judged} {review.unit}."]
     if alone := [label for label, accuracy in review.per_class.items() if accuracy is None]:
-        lines.append(f"It leaves out classes with no second independent image: {some(alone)}.")
+        lines.append(f"It leaves out classes with no second independent example: {some(alone)}.")
     if review.confusions:
         lines.append("Classes that get confused:")
         lines += [f"  {given} taken for {taken}: {count}" for given, taken, count in review.confusions[:most]]

@@ -7,6 +7,7 @@ from typing import Any
 from skyshot.datasets.classes import ClassSpec, parse_classes
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.imagery.options import DEFAULT_OPTIONS, ReadOptions
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
 from skyshot.model.storage import load_model
@@ -31,7 +32,7 @@ def model_from_names(
         speed=speed,
         classes=chosen,
     )
-    return Model.from_names(chosen, recipe)
+    return ChipModel.from_names(chosen, recipe)
 
 
 def model_from_file(

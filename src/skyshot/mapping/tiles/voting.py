@@ -15,7 +15,7 @@ from skyshot.imagery.ground import distance
 from skyshot.mapping.coverage import Coverage
 from skyshot.mapping.journal import Journal
 from skyshot.mapping.tiles.grid import TileGrid
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.workers import on_cluster
 from skyshot.support.cache import Cache
 from skyshot.support.progress import log, progress
@@ -29,7 +29,7 @@ class Job(NamedTuple):
     columns: list[int]
 
 
-def collect_votes(model: Model, scenes: Tiled, journal: Journal, scheduler: str | None) -> None:
+def collect_votes(model: ChipModel, scenes: Tiled, journal: Journal, scheduler: str | None) -> None:
     """Classify every window that the journal lacks."""
     device = model.extractor.device
 
@@ -66,7 +66,7 @@ def collect_votes(model: Model, scenes: Tiled, journal: Journal, scheduler: str 
             advance(len(votes))
 
 
-def _votes(shared: tuple[Model, Tiled], job: Job) -> np.ndarray:
+def _votes(shared: tuple[ChipModel, Tiled], job: Job) -> np.ndarray:
     """For some windows of a row, the probabilities times the share of the window that shows ground."""
     model, (coverage, grid) = shared[0], shared[1][job.scene]
     votes = np.zeros((len(job.columns), len(model.classes)), np.float32)
@@ -83,7 +83,7 @@ def _votes(shared: tuple[Model, Tiled], job: Job) -> np.ndarray:
     return votes
 
 
-def _seconds_a_window(model: Model) -> float:
+def _seconds_a_window(model: ChipModel) -> float:
     """Timed on a few made-up chips, once for each kind of model."""
     plain = model.for_pictures()
 

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.evaluation import Evaluation, wilson_interval
 from skyshot.model.model import Model
 from skyshot.report.page import charts
@@ -78,7 +79,7 @@ def _per_class(result: Evaluation) -> list[dict[str, Any]]:
 @torch.no_grad()
 def _feature_map(model: Model, result: Evaluation) -> str | None:
     count = len(result.data.chips)
-    if count < FEWEST_POINTS:
+    if count < FEWEST_POINTS or not isinstance(model, ChipModel):
         return None
     sample = result.data.take(sorted(np.random.default_rng(0).permutation(count)[:MOST_POINTS].tolist()))
     vectors = model.head.representation(model.features(sample.chips).to(model.head.device)).cpu().numpy()
