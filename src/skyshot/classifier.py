@@ -30,7 +30,7 @@ from skyshot.workflows.inputs import Images, as_chips, as_labelled, as_scenes, f
 from skyshot.workflows.models import NAMES_METHOD, model_from_file, model_from_names
 
 if TYPE_CHECKING:
-    from skyshot.mapping.output.files import ClassArea
+    from skyshot.mapping.output.areas import ClassArea
 
 PathLike = str | os.PathLike[str]
 

@@ -98,7 +98,9 @@ def test_blends_as_a_plain_sum_over_windows_and_covers_every_pixel(
     model, mapped, tmp_path, monkeypatch, width, height, tile, share
 ):
     monkeypatch.setattr(canvas, "BLOCK_ROWS", 37)
-    monkeypatch.setattr("skyshot.mapping.output.files.draw_preview", lambda *arguments: arguments[-1].touch())
+    monkeypatch.setattr(
+        "skyshot.mapping.output.writer.draw_preview", lambda *arguments: arguments[-1].touch()
+    )
     stride, pixels = round(tile * share), PIXELS[20 : 20 + height, 40 : 40 + width]
     classes, confidence = mapped(write_raster(tmp_path / "s.tif", pixels), tile=tile, stride=stride)
     tent = np.minimum(np.arange(1, tile + 1), np.arange(tile, 0, -1))

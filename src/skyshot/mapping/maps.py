@@ -1,85 +1,89 @@
 """From scenes and a model to a map: open the scenes, classify what is not yet done, and write the files."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, overload
 
-from skyshot.encoders.weights import fingerprint_of
-from skyshot.imagery.scenes import open_scenes
+from skyshot.imagery.scenes import Scene, open_scenes
 from skyshot.imagery.sources import close_files
 from skyshot.mapping.coverage import Coverage
-from skyshot.mapping.exclusions import Polygons, open_mask
+from skyshot.mapping.exclusions import open_aois, open_masks
 from skyshot.mapping.journal import open_journal
+from skyshot.mapping.options import MapOptions
+from skyshot.mapping.output.areas import ClassArea
 from skyshot.mapping.output.canvas import Canvas
-from skyshot.mapping.output.files import ClassArea, output_files, write_outputs
-from skyshot.mapping.output.rasters import common_grid
+from skyshot.mapping.output.files import check_files, output_files
+from skyshot.mapping.output.legend import make_legend
+from skyshot.mapping.output.writer import MapWriter
 from skyshot.mapping.suiting import suit
-from skyshot.mapping.tiles.grid import choose_grid
-from skyshot.mapping.tiles.painting import paint
-from skyshot.mapping.tiles.voting import collect_votes
-from skyshot.model.decision import check_confidence
+from skyshot.mapping.tiles.tile_map import TileMap
 from skyshot.model.model import Model
 from skyshot.model.storage import model_digest
-from skyshot.support.errors import SkyshotError
-from skyshot.support.files import check_output, companions, unfinished_folder
+from skyshot.support.files import claim, unfinished_folder
 from skyshot.support.version import work_key
 
-
-@dataclass(frozen=True)
-class MapOptions:
-    tile: int | None = None
-    stride: int | None = None
-    aoi: Path | None = None
-    mask: Path | None = None
-    min_confidence: float = 0
-    scheduler: str | None = None
-    overwrite: bool = False
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 
-def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOptions) -> list[ClassArea]:
-    check_confidence(options.min_confidence)
-    scenes, overviews = zip(*open_scenes(paths, model.scene_options), strict=True)
-    inputs = [
-        *(file for scene in scenes for file in scene.files),
-        *companions(options.aoi),
-        *companions(options.mask),
+@overload
+def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOptions) -> list[ClassArea]: ...
+@overload
+def make_map(model: Model, paths: Sequence[Path], output: None, options: MapOptions) -> "Dataset": ...
+def make_map(
+    model: Model, paths: Sequence[Path], output: Path | None, options: MapOptions
+) -> "list[ClassArea] | Dataset":
+    """Write a map and return each class's area. With no `output`, return the map itself."""
+    files = output_files(output, options.probabilities)
+    with ExitStack() as stack:
+        stack.callback(close_files)
+        for file in filter(None, (output, options.probabilities)):
+            stack.enter_context(claim(file))
+        scenes, overviews = zip(*open_scenes(paths, model.scene_options), strict=True)
+        coverages = _coverages(scenes, options)
+        exclusions = [each for coverage in coverages for each in (coverage.aoi, coverage.mask) if each]
+        check_files(
+            files, options.overwrite, [file for each in (*scenes, *exclusions) for file in each.files]
+        )
+        legend = make_legend(model.classes, unsure=options.min_confidence > 0)
+        writer = MapWriter(scenes, legend, len(model.classes), files, options.min_area)
+
+        model, coverages, suited = suit(model, coverages, overviews)
+        kind = TileMap(model, coverages, options)
+        key = work_key(model_digest(model), model.scene_options, kind.key, list(map(_identity, coverages)))
+        folder = unfinished_folder() / f"map-{key}"
+        with open_journal(folder) as journal:
+            canvases = [
+                Canvas(coverage.scene, overview, paint, coverage.aoi)
+                for coverage, overview, paint in zip(coverages, suited, kind.painters(journal), strict=True)
+            ]
+            result = writer.write(canvases, model.display, folder / "drafts")
+        shutil.rmtree(folder, ignore_errors=True)
+    return result
+
+
+def _coverages(scenes: Sequence[Scene], options: MapOptions) -> list[Coverage]:
+    nothing = [None] * len(scenes)
+    aois = nothing if options.aoi is None else open_aois(options.aoi, scenes, options.crs)
+    masks = nothing if options.mask is None else open_masks(options.mask, scenes, options.crs)
+    return [Coverage(*parts) for parts in zip(scenes, aois, masks, strict=True)]
+
+
+def _identity(coverage: Coverage) -> object:
+    """Changes whenever what a scene's windows show may have."""
+    exclusions = [each and (each.digest or _stamps(each.files)) for each in (coverage.aoi, coverage.mask)]
+    return _scene_identity(coverage.scene), exclusions
+
+
+def _scene_identity(scene: Scene) -> object:
+    return _stamps(scene.files), scene.source.bands
+
+
+def _stamps(files: Iterable[Path]) -> list[object]:
+    """Tells whether files have changed, without reading them."""
+    found = ((file.resolve(), file.stat()) for file in files)
+    return [
+        (file, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns) for file, about in found
     ]
-    files = output_files(output)
-    for file in reversed(files.values()):
-        check_output(file, options.overwrite, inputs)
-    if not common_grid(scenes).crs and "style" not in files:
-        raise SkyshotError(
-            f"{paths[0]} has no coordinate system, so its polygons would have no place. Write a .tif."
-        )
-
-    coverages = [
-        Coverage(
-            scene,
-            Polygons(options.aoi, scene) if options.aoi else None,
-            open_mask(options.mask, scene) if options.mask else None,
-        )
-        for scene in scenes
-    ]
-    model, coverages, suited = suit(model, coverages, overviews)
-    grids = [choose_grid(model, scene, options.tile, options.stride) for scene in scenes]
-    model.check_classes()
-    plan = grids, [scene.source.bands for scene in scenes], bool(options.aoi)
-    key = work_key(model_digest(model), plan, [fingerprint_of(file, None) for file in inputs])
-    folder = unfinished_folder() / f"map-{key}"
-    with open_journal(folder) as journal:
-        collect_votes(model, list(zip(coverages, grids, strict=True)), journal, options.scheduler)
-        painter = partial(paint, journal, len(model.classes), options.min_confidence)
-        canvases = [
-            Canvas(
-                coverages[index].scene, suited[index], partial(painter, index, coverages[index], grids[index])
-            )
-            for index in range(len(scenes))
-        ]
-        areas = write_outputs(
-            canvases, model.classes, model.display, folder, output, options.min_confidence > 0
-        )
-    close_files()
-    shutil.rmtree(folder, ignore_errors=True)
-    return areas

@@ -1,28 +1,16 @@
 """Each class code's label and colour, and the sidecars from which a GIS shows them."""
 
-import colorsys
 import re
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from skyshot.datasets.classes import ClassInfo
+import numpy as np
+from rasterio.crs import CRS
 
-# A reader expects water to be blue. The first class with one of the words gets the colour.
-EXPECTED = {
-    "water sea lake ocean": "#1f5fbf",
-    "river stream pond water": "#56b4e9",
-    "forest woodland tree trees": "#0b6e2e",
-    "meadow grass grassland pasture": "#b5e04a",
-    "crop crops cropland farmland field fields": "#f2c230",
-    "urban residential town city built buildings": "#d7263d",
-    "industrial commercial": "#8e44ad",
-    "road highway freeway": "#ff7f0e",
-    "sand beach desert bare": "#e8d3a2",
-    "cloud clouds snow": "#f4f4f4",
-}
-OTHERS = ("#e377c2", "#17becf", "#8c564b", "#3b2f8f", "#00876c", "#ffb3a7", "#6b6b00", "#c5b0d5", "#222222")
-UNSURE_COLOUR = "#9a9a9a"
+from skyshot.datasets.classes import ClassInfo
+from skyshot.mapping.output.colours import UNSURE_COLOUR, choose_colours
 
 
 class Entry(NamedTuple):
@@ -49,29 +37,39 @@ class Entry(NamedTuple):
 
 
 def make_legend(classes: Sequence[ClassInfo], unsure: bool) -> list[Entry]:
-    expected, others, entries = dict(EXPECTED), list(OTHERS), []
-    for code, each in enumerate(classes, start=1):
-        if words := next(
-            (key for key in expected if set(key.split()) & set(each.name.lower().split())), None
-        ):
-            colour = expected.pop(words)
-        elif others:
-            colour = others.pop(0)
-        else:  # Steps of the golden angle keep neighbouring codes apart.
-            shade = colorsys.hsv_to_rgb(
-                code * 0.618034 % 1, 0.45 + 0.25 * (code % 3), 0.95 - 0.3 * (code % 2)
-            )
-            colour = "#" + bytes(round(255 * part) for part in shade).hex()
-        entries.append(Entry(code, each.label, each.name, colour))
-    return [*entries, Entry(len(classes) + 1, "unsure", "", UNSURE_COLOUR)] if unsure else entries
+    """An entry for each position that a painter may give, from 1."""
+    codes = _codes(classes)
+    entries = [
+        Entry(code, each.label, each.name, colour)
+        for each, code, colour in zip(classes, codes, choose_colours(classes), strict=True)
+    ]
+    return [*entries, Entry(max(codes) + 1, "unsure", "", UNSURE_COLOUR)] if unsure else entries
 
 
-def gdal_sidecar(legend: Sequence[Entry]) -> bytes:
-    """A GeoTIFF holds colours but no class names. GDAL reads those from FILE.aux.xml."""
+def _codes(classes: Sequence[ClassInfo]) -> list[int]:
+    """A class's own code, or else its position, or else the lowest number that is free."""
+    own = {each.code for each in classes}
+    codes = [each.code or (None if at in own else at) for at, each in enumerate(classes, start=1)]
+    taken = set(codes)
+    free = (code for code in count(1) if code not in taken)
+    return [code or next(free) for code in codes]
+
+
+def code_table(legend: Sequence[Entry]) -> np.ndarray:
+    """From a position to its code, in the smallest type that holds them all."""
+    codes = [0, *(entry.code for entry in legend)]
+    return np.array(codes, np.min_scalar_type(max(codes)))
+
+
+def gdal_sidecar(legend: Sequence[Entry], crs: CRS | None) -> bytes:
+    """What a GeoTIFF cannot hold, and GDAL reads from FILE.aux.xml: class names, and some kinds of CRS."""
     root = Element("PAMDataset")
-    names = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
-    for title in ["", *(entry.title for entry in legend)]:
-        SubElement(names, "Category").text = title
+    if crs:
+        SubElement(root, "SRS").text = crs.to_wkt(version="WKT2_2019")
+    if titles := {entry.code: entry.title for entry in legend}:
+        names = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+        for code in range(max(titles) + 1):
+            SubElement(names, "Category").text = titles.get(code, "")
     return tostring(root, "utf-8")
 
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import shapely
@@ -11,7 +10,8 @@ from rasterio.windows import Window
 from skyshot.imagery.ground import distance
 from skyshot.imagery.raster import check_chip_size
 from skyshot.imagery.scenes import Scene
-from skyshot.model.chip_model import ChipModel
+from skyshot.mapping.exclusions import Polygons
+from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log
 
@@ -41,15 +41,16 @@ class TileGrid:
         )
         return rows, columns
 
-    def columns_meeting(self, row: int, shape: Any) -> list[int]:
-        """The windows of a row that meet a shape. All of them, if it is None."""
+    def columns_meeting(self, row: int, aoi: Polygons | None) -> list[int]:
+        """The windows of a row that meet an area. All of them, if it is None."""
         columns = np.arange(self.shape[1])
-        if shape is None:
+        if aoi is None:
             return columns.tolist()
-        left, top = columns * self.stride, row * self.stride
-        shapely.prepare(shape)
-        inside = shapely.box(left + 0.5, top + 0.5, left + self.tile - 0.5, top + self.tile - 0.5)
-        return columns[shapely.intersects(shape, inside)].tolist()
+        top, bottom = row * self.stride + 0.5, row * self.stride + self.tile - 0.5
+        if not aoi.meets(np.array([shapely.box(0, top, self.width, bottom)])).any():
+            return []
+        left = columns * self.stride
+        return columns[aoi.meets(shapely.box(left + 0.5, top, left + self.tile - 0.5, bottom))].tolist()
 
 
 def usual_tile(scene: Scene) -> int:
@@ -57,7 +58,7 @@ def usual_tile(scene: Scene) -> int:
     return 224 if scene.metres and scene.metres < 2 else 64
 
 
-def choose_grid(model: ChipModel, scene: Scene, asked: int | None, stride: int | None) -> TileGrid:
+def choose_grid(model: Model, scene: Scene, asked: int | None, stride: int | None) -> TileGrid:
     """Tiles keep their size on the ground."""
     ground, own = model.imagery.ground, model.tile or usual_tile(scene)
     matching = ground / scene.metres if ground and scene.metres else None

@@ -10,34 +10,46 @@ from skyshot.mapping.journal import Journal
 from skyshot.mapping.output.canvas import code_type
 from skyshot.mapping.tiles.grid import TileGrid
 
+# A window that shows less ground than this is mostly made up, and its confidence falls in proportion.
+FULL_VIEW = 0.75
+
 
 def paint(
     journal: Journal,
     classes: int,
     min_confidence: float,
+    probabilities: bool,
     scene: int,
     coverage: Coverage,
     grid: TileGrid,
     block: Window,
 ) -> np.ndarray:
-    """Class codes and confidence, 2 × rows × columns. Pixels share an answer in cells of one stride."""
+    """A `Painter`'s planes. Pixels share an answer in cells of one stride."""
     weights = taper(grid.tile, grid.stride)
     cells = [np.arange(start, stop) // grid.stride for start, stop in block.toranges()]
     rows, columns = (range(each[0] - len(weights) + 1, each[-1] + 1) for each in cells)
     votes = np.zeros((len(rows), len(columns), classes), np.float32)
     for row, column, value in journal.read(scene, rows, columns):
         votes[row - rows.start, column - columns.start] = np.frombuffer(value, np.float32)
-    painted = np.zeros((2, block.height, block.width), code_type(classes))
     if not votes.any():
-        return painted
+        return np.zeros((2 + classes * probabilities, block.height, block.width), code_type(classes))
+
+    seen = votes.sum(axis=-1, keepdims=True)
+    blended = np.concatenate([votes * np.minimum(seen / FULL_VIEW, 1), seen], axis=-1)
     for axis in (0, 1):
-        votes = np.lib.stride_tricks.sliding_window_view(votes, len(weights), axis=axis) @ weights[::-1]
-    total = votes.sum(axis=-1)
-    confidence = votes.max(axis=-1) / np.where(total > 0, total, 1)
-    codes = np.where(confidence >= min_confidence, votes.argmax(axis=-1) + 1, classes + 1)
-    answers = (np.stack([codes, (100 * confidence).round().clip(1, 100)]) * (total > 0)).astype(painted.dtype)
-    painted = answers.take(cells[0] - cells[0][0], axis=1).take(cells[1] - cells[1][0], axis=2)
-    return painted * coverage.usable(block)
+        blended = np.lib.stride_tricks.sliding_window_view(blended, len(weights), axis=axis) @ weights[::-1]
+    total = blended[..., -1]
+    support = np.moveaxis(blended[..., :-1], -1, 0) / np.where(total > 0, total, 1)
+    confidence = support.max(axis=0)
+    positions = np.where(confidence >= min_confidence, support.argmax(axis=0) + 1, classes + 1)
+    planes = [positions, (100 * confidence).round().clip(1, 100)]
+    if probabilities:
+        # What a partial view leaves open goes to all classes alike.
+        planes += list((100 * (support + (1 - support.sum(axis=0)) / classes)).round().clip(0, 100))
+    answers = (np.stack(planes) * (total > 0)).astype(code_type(classes))
+    painted = answers.take(cells[1] - cells[1][0], axis=2).take(cells[0] - cells[0][0], axis=1)
+    painted *= coverage.usable(block)
+    return painted
 
 
 def taper(tile: int, stride: int) -> np.ndarray:

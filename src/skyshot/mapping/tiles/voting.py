@@ -37,8 +37,8 @@ def collect_votes(model: ChipModel, scenes: Tiled, journal: Journal, scheduler: 
         step = batch_size(device)
         for index, (coverage, grid) in enumerate(scenes):
             for row in range(grid.shape[0]):
-                done = journal.columns_done(index, row)
-                inside = grid.columns_meeting(row, coverage.aoi and coverage.aoi.shape)
+                inside = grid.columns_meeting(row, coverage.aoi)
+                done = journal.columns_done(index, row) if inside else set()
                 columns = [column for column in inside if column not in done]
                 yield from (Job(index, row, columns[at : at + step]) for at in range(0, len(columns), step))
 
@@ -76,7 +76,8 @@ def _votes(shared: tuple[ChipModel, Tiled], job: Job) -> np.ndarray:
         raster = coverage.read(window, grid.read_shape(window))
         if share := 1.0 if raster.valid is None else raster.valid.mean():
             chips[at] = Chip(raster, coverage.scene.name)
-            shares.append(share)
+            # Beside other scenes, one that is narrower than a tile has only a partial view as well.
+            shares.append(share * (window.width * window.height / grid.tile**2 if len(shared[1]) > 1 else 1))
     if chips:
         probabilities = model.score(model.features([*chips.values()], stored=False))
         votes[list(chips)] = probabilities * np.array(shares)[:, None]
