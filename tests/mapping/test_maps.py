@@ -10,6 +10,7 @@ import numpy as np
 import pyogrio
 import pytest
 import rasterio
+import rasterio.shutil
 import shapely
 from affine import Affine
 from hypothesis import example, given
@@ -30,10 +31,13 @@ from rasters import (
 )
 
 from skyshot import Classifier, SkyshotError
+from skyshot.mapping.coverage import Coverage
+from skyshot.mapping.maps import make_map
+from skyshot.mapping.options import MapOptions
 from skyshot.mapping.output import canvas
 from skyshot.mapping.tiles import voting
 from skyshot.model.model import Model
-from skyshot.support.files import unfinished_folder
+from skyshot.support.files import claim, unfinished_folder
 
 PIXELS = np.maximum(mosaic(first_seed=900), 1)
 CODES = (TRUTH + 1).repeat(CELL, axis=0).repeat(CELL, axis=1)
@@ -225,28 +229,117 @@ def test_areas_in_metres_and_in_degrees(model, scene, tmp_path):
     assert total == pytest.approx(zone / 10_000, rel=1e-4)
 
 
-def test_an_interrupted_map_resumes_only_on_the_same_input(
-    model, scene, mapped, tmp_path, encoded, monkeypatch
-):
-    expected, votes = mapped(scene), voting._votes
+@pytest.fixture
+def interrupt(model, scene, tmp_path, encoded, monkeypatch):
+    """Stops a map of the scene before its last row of windows."""
+    votes = voting._votes
 
-    def interrupt():
-        def failing(shared, job):
-            if job.row == 3:
-                raise KeyboardInterrupt
-            return votes(shared, job)
+    def failing(shared, job):
+        if job.row == 3:
+            raise KeyboardInterrupt
+        return votes(shared, job)
 
+    def run(**options):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(voting, "_votes", failing)
-            model.map(scene, tmp_path / "new.tif")
+            model.map(scene, tmp_path / "new.tif", **options)
         assert not list(tmp_path.glob("*new*"))
         encoded.clear()
 
+    return run
+
+
+def test_an_interrupted_map_resumes_only_on_the_same_input(scene, mapped, encoded, interrupt):
+    expected = mapped(scene)
     interrupt()
     np.testing.assert_array_equal(mapped(scene), expected)
     assert len(encoded) == 6 and not list(unfinished_folder().iterdir())
     interrupt()
     np.testing.assert_array_equal(mapped(write_raster(scene, PIXELS[::-1]))[0], CODES[::-1])
+
+
+def test_a_map_starts_again_when_the_source_of_its_mask_has_changed(scene, mapped, tmp_path, interrupt):
+    clouds = write_raster(tmp_path / "clouds.tif", (CODES == 1).astype(np.uint8))
+    rasterio.shutil.copy(clouds, tmp_path / "mask.vrt", driver="VRT")
+    interrupt(mask=tmp_path / "mask.vrt")
+    write_raster(clouds, (CODES == 2).astype(np.uint8))
+    np.testing.assert_array_equal(mapped(scene, mask=tmp_path / "mask.vrt")[0], CODES * (CODES != 2))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"not a database" * 500,
+        lambda data: data[:5000],
+        lambda data: data[:4096] + bytes(len(data) - 4096),
+        lambda data: data[:8180] + bytes([255] * 12) + data[8192:],
+        lambda data: data.replace(b"checksum", b"check\xff\xfe)"),
+    ],
+)
+def test_a_damaged_journal_is_done_again(scene, mapped, interrupt, caplog, damage):
+    expected = mapped(scene)
+    interrupt()
+    (journal,) = unfinished_folder().glob("*/results.sqlite")
+    journal.write_bytes(damage(journal.read_bytes()))
+    np.testing.assert_array_equal(mapped(scene), expected)
+    assert "damaged" in caplog.text
+
+
+def test_a_second_run_on_the_same_output_is_refused_at_once(scene, mapped, tmp_path, encoded):
+    with claim(tmp_path / "map.tif"), pytest.raises(SkyshotError, match="Another run is writing"):
+        mapped(scene)
+    assert not encoded
+
+
+def test_nothing_that_described_the_old_map_outlives_it(scene, mapped, tmp_path):
+    mapped(scene)
+    before = set(tmp_path.iterdir())
+    for ending in (".ovr", ".msk", ".vat.dbf"):
+        write_raster(tmp_path / f"map.tif{ending}", np.zeros((64, 96, 2), np.uint8))
+    mapped(scene)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_sliver_of_ground_is_not_confident_and_loses_to_a_full_view(mapped, scene, tmp_path):
+    sliver = np.zeros_like(PIXELS)
+    sliver[5, 5] = PIXELS[5, 70]
+    partial = write_raster(tmp_path / "sliver.tif", sliver, nodata=0)
+    assert mapped(partial)[1].max() == 1
+    narrow = write_raster(tmp_path / "narrow.tif", PIXELS[:, 70:72])
+    np.testing.assert_array_equal(mapped([partial, narrow, scene]), mapped(scene))
+
+
+def test_no_block_outside_the_area_is_painted(mapped, scene, tmp_path, monkeypatch):
+    monkeypatch.setattr(canvas, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(canvas, "BLOCK_COLUMNS", 32)
+    painted, usable = [], Coverage.usable
+    monkeypatch.setattr(Coverage, "usable", lambda own, block: painted.append(block) or usable(own, block))
+    classes = mapped(scene, stride=16, aoi=write_shapes(tmp_path / "a.gpkg", [shapely.box(34, 34, 90, 60)]))[
+        0
+    ]
+    assert np.count_nonzero(classes) == 56 * 26
+    assert [block.flatten() for block in painted] == [(32, 32, 32, 32), (64, 32, 32, 32)]
+
+
+def test_probabilities_and_a_minimum_area_from_the_command(cli, model, scene, tmp_path):
+    model.save(tmp_path / "m")
+    command = ["map", scene, "--model", tmp_path / "m", "-o", tmp_path / "map.tif", "--probabilities"]
+    assert cli(*command, tmp_path / "map.tif").status == cli(*command, scene, "--overwrite").status == 2
+    assert cli(*command, tmp_path / "p.tif", "--min-area", 11).status == 0
+    chips = [PIXELS[y : y + CELL, x : x + CELL] for y in range(0, 128, CELL) for x in range(0, 192, CELL)]
+    chances = read_map(tmp_path / "p.tif")[:, ::CELL, ::CELL].reshape(4, -1).T
+    np.testing.assert_allclose(chances, 100 * model.predict_proba(chips), atol=0.51)
+    # Two cells stand alone, with 10.24 hectares each.
+    assert np.argwhere(read_map(tmp_path / "map.tif")[0, ::CELL, ::CELL] != TRUTH + 1).tolist() == [
+        [2, 2],
+        [3, 2],
+    ]
+
+
+def test_with_no_output_the_map_is_returned(model, scene, tmp_path):
+    result = make_map(model._fitted(), [scene], None, MapOptions())
+    np.testing.assert_array_equal(result.classes, CODES)
+    assert result.attrs["labels"] == LABELS and list(tmp_path.iterdir()) == [scene]
 
 
 def test_a_killed_process_resumes(cli, model, scene, mapped, tmp_path, encoded):

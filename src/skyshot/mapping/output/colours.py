@@ -91,10 +91,12 @@ def _first_free(offers: Iterable[Rgb], taken: set[Rgb]) -> str:
 
 
 def _shades(colour: str) -> list[Rgb]:
-    """The same hue, lighter and darker."""
+    """The same hue, lighter and darker, and then duller too."""
     hue, light, saturation = colorsys.rgb_to_hls(*(part / 255 for part in _rgb(colour)))
     lights = [light + step for step in (0.2, -0.15, 0.35, -0.3, 0.5) if 0.1 < light + step < 0.92]
-    return [_bytes(colorsys.hls_to_rgb(hue, each, saturation)) for each in lights]
+    return [
+        _bytes(colorsys.hls_to_rgb(hue, each, saturation * kept)) for kept in (1, 0.45) for each in lights
+    ]
 
 
 def _spread() -> Iterator[Rgb]:

@@ -29,23 +29,23 @@ class Sieve:
         areas = _row_areas(grid)
         if areas is None:
             raise UsageError(
-                f"`min_area=` is in hectares, and {name} has no coordinate system to give its pixels a size. "
+                f"`min_area=` is in hectares, and {name} has no coordinate system that places all of it on Earth. "
                 "Georeference it, or leave that out."
             )
         self.row_weights = np.maximum(1, np.round(PIXEL * areas / areas.max()))
         self.least = round(PIXEL * hectares * HECTARE / areas.max())
 
-    def apply(self, draft: Draft) -> Draft:
+    def apply(self, original: Draft) -> Draft:
         """The classes and the confidence, in a new draft."""
-        with rasterio.open(draft.path) as file:
-            dtype = file.dtypes[0]
+        with rasterio.open(original.path) as file:
+            draft, dtype = original, file.dtypes[0]
         for number in count():
             patches = Patches(draft, self.row_weights)
             outcome = self._outcome(patches)
             if outcome is None:
                 break
             path = draft.path.with_name(f"sieved-{number % 2}.tif")
-            draft = write_draft(path, draft.grid, 2, dtype, self._repainted(patches, outcome))
+            draft = write_draft(path, draft.grid, 2, dtype, self._repainted(original, patches, outcome))
         return draft
 
     def _outcome(self, patches: Patches) -> np.ndarray | None:
@@ -99,10 +99,13 @@ class Sieve:
         best = _best(one, sizes[other], first[other])
         return one[best], other[best]
 
-    def _repainted(self, patches: Patches, outcome: np.ndarray) -> Iterator[tuple[Window, np.ndarray]]:
-        with progress("Merging small patches", len(patches.draft.filled)) as advance:
-            for block, (old, confidence) in patches.draft.read([1, 2]):
-                pieces = Pieces(old)
+    def _repainted(
+        self, original: Draft, patches: Patches, outcome: np.ndarray
+    ) -> Iterator[tuple[Window, np.ndarray]]:
+        with progress("Merging small patches", len(original.filled)) as advance:
+            for (block, pieces), (_, (old, confidence)) in zip(
+                patches.pieces(), original.read([1, 2]), strict=True
+            ):
                 new = pieces.spread(outcome[self._follow(patches, block, pieces)[-1]].astype(old.dtype))
                 # The new class had at most what the old one left, and no more than the old one itself.
                 doubted = np.minimum(confidence, 100 - confidence).clip(1, None)
