@@ -36,7 +36,7 @@ from skyshot.mapping.maps import make_map
 from skyshot.mapping.options import MapOptions
 from skyshot.mapping.output import canvas
 from skyshot.mapping.tiles import voting
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.support.files import claim, unfinished_folder
 
 PIXELS = np.maximum(mosaic(first_seed=900), 1)
@@ -76,13 +76,13 @@ def mapped(model, tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """The windows that reach the encoder."""
-    windows, features = [], Model.features
+    windows, features = [], ChipModel.features
 
     def counted(model, chips, stored=True):
         windows.extend(chip for chip in chips if chip.name.endswith(".tif"))
         return features(model, chips, stored)
 
-    monkeypatch.setattr(Model, "features", counted)
+    monkeypatch.setattr(ChipModel, "features", counted)
     return windows
 
 

@@ -94,7 +94,7 @@ def test_a_fast_map_follows_the_stride_that_was_asked(mini, tmp_path, monkeypatc
         model.map(scene, tmp_path / "plain.tif", tile=32, overwrite=True)  # The pace is timed once.
         with monkeypatch.context() as patch:
             patch.setattr(
-                Model, "features", lambda *a, seen=seen, **k: seen.extend(a[1]) or features(*a, **k)
+                ChipModel, "features", lambda *a, seen=seen, **k: seen.extend(a[1]) or features(*a, **k)
             )
             model.map(scene, tmp_path / f"{speed}.tif", tile=32, stride=8)
         counts[speed] = len(seen)

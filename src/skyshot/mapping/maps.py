@@ -19,7 +19,10 @@ from skyshot.mapping.output.legend import make_legend
 from skyshot.mapping.output.writer import MapWriter
 from skyshot.mapping.suiting import suit
 from skyshot.mapping.tiles.tile_map import TileMap
+from skyshot.mapping.pixels.pixel_map import PixelMap
+from skyshot.model.chip_model import ChipModel
 from skyshot.model.model import Model
+from skyshot.model.pixel_fitting import works_by_the_pixel
 from skyshot.model.storage import model_digest
 from skyshot.support.files import claim, unfinished_folder
 from skyshot.support.version import work_key
@@ -41,7 +44,8 @@ def make_map(
         stack.callback(close_files)
         for file in filter(None, (output, options.probabilities)):
             stack.enter_context(claim(file))
-        scenes, overviews = zip(*open_scenes(paths, model.scene_options), strict=True)
+        by_pixel = _by_the_pixel(model, options)
+        scenes, overviews = zip(*open_scenes(paths, model.scene_options, by_pixel), strict=True)
         coverages = _coverages(scenes, options)
         exclusions = [each for coverage in coverages for each in (coverage.aoi, coverage.mask) if each]
         check_files(
@@ -50,8 +54,13 @@ def make_map(
         legend = make_legend(model.classes, unsure=options.min_confidence > 0)
         writer = MapWriter(scenes, legend, len(model.classes), files, options.min_area)
 
+        model.check_classes()
         model, coverages, suited = suit(model, coverages, overviews)
-        kind = TileMap(model, coverages, options)
+        kind: TileMap | PixelMap
+        if isinstance(model, ChipModel) and not by_pixel:
+            kind = TileMap(model, coverages, options)
+        else:
+            kind = PixelMap(model, coverages, suited, options)
         key = work_key(model_digest(model), model.scene_options, kind.key, list(map(_identity, coverages)))
         folder = unfinished_folder() / f"map-{key}"
         with open_journal(folder) as journal:
@@ -62,6 +71,13 @@ def make_map(
             result = writer.write(canvases, model.display, folder / "drafts")
         shutil.rmtree(folder, ignore_errors=True)
     return result
+
+
+def _by_the_pixel(model: Model, options: MapOptions) -> bool:
+    """A fitted model keeps its kind. Names alone go by the pixel, unless tiles are asked for."""
+    if not isinstance(model, ChipModel):
+        return True
+    return model.tile is None and not (options.tile or options.stride) and works_by_the_pixel(model.recipe)
 
 
 def _coverages(scenes: Sequence[Scene], options: MapOptions) -> list[Coverage]:

@@ -47,7 +47,8 @@ class PixelFitter:
         imagery: ImageryProfile,
         recipe: Recipe,
     ) -> None:
-        self.recipe, self.imagery = replace(recipe, speed="exact"), replace(imagery, ground=None)
+        kept = {key: value for key, value in recipe.settings.items() if key != "second_encoder"}
+        self.recipe, self.imagery = replace(recipe, speed="exact", settings=kept), replace(imagery, ground=None)
         self.extractor = Extractor([open_encoder(EncoderSpec(recipe.backbone))], display)
         encoder = TokenEncoder.of(self.extractor.encoders)
         self.text = TextEncoder(encoder.encoder.backbone)

@@ -52,7 +52,7 @@ class PixelImagery:
         listed = f" ({some(self.names, 15)})" if all(self.names) else ""
         raise ImageError(
             f"The model reads {len(self.names)} bands{listed}, and the {len(numbers)} of {scene.name} "
-            "do not match. Give the same bands, or fit with `tile=`, which reads only red, green and blue."
+            "do not match. Give the same bands, or fit with `tile=`, which reads only three."
         )
 
     def _to_own_units(self, display: Display) -> tuple[float, float]:

@@ -25,6 +25,10 @@ class Review:
     """A label, what it was taken for, and how often; the commonest first."""
     suspects: list[Suspect]
     """The images whose labels look wrong, the clearest case first."""
+    coordinates: dict[str, tuple[float, float]]
+    """Where each suspect of a pixel model lies, by its name."""
+    in_degrees = False
+    """Whether those are longitudes and latitudes, and not columns and rows."""
 
     def __init__(
         self, examples: Sequence[tuple[str, str]], labels: Sequence[str], left_out: LeftOut, unit: str
@@ -32,7 +36,7 @@ class Review:
         """Each example is a name and a label. `unit` says what they are, in the plural."""
         self.unit, positions = unit, {label: at for at, label in enumerate(labels)}
         outcomes: Counter[tuple[str, str]] = Counter()
-        self.suspects = []
+        self.suspects, self.coordinates = [], {}
         for row, chances in zip(left_out.rows.tolist(), left_out.probabilities.numpy(), strict=True):
             name, given, best = examples[row][0], positions[examples[row][1]], int(chances.argmax())
             outcomes[labels[given], labels[best]] += 1

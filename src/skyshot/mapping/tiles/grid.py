@@ -11,7 +11,7 @@ from skyshot.imagery.ground import distance
 from skyshot.imagery.raster import check_chip_size
 from skyshot.imagery.scenes import Scene
 from skyshot.mapping.exclusions import Polygons
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log
 
@@ -58,7 +58,7 @@ def usual_tile(scene: Scene) -> int:
     return 224 if scene.metres and scene.metres < 2 else 64
 
 
-def choose_grid(model: Model, scene: Scene, asked: int | None, stride: int | None) -> TileGrid:
+def choose_grid(model: ChipModel, scene: Scene, asked: int | None, stride: int | None) -> TileGrid:
     """Tiles keep their size on the ground."""
     ground, own = model.imagery.ground, model.tile or usual_tile(scene)
     matching = ground / scene.metres if ground and scene.metres else None

@@ -10,11 +10,11 @@ from skyshot.mapping.output.canvas import Painter
 from skyshot.mapping.tiles.grid import choose_grid
 from skyshot.mapping.tiles.painting import paint
 from skyshot.mapping.tiles.voting import collect_votes
-from skyshot.model.model import Model
+from skyshot.model.chip_model import ChipModel
 
 
 class TileMap:
-    def __init__(self, model: Model, coverages: Sequence[Coverage], options: MapOptions) -> None:
+    def __init__(self, model: ChipModel, coverages: Sequence[Coverage], options: MapOptions) -> None:
         self.model, self.options = model, options
         self.scenes = [
             (each, choose_grid(model, each.scene, options.tile, options.stride)) for each in coverages

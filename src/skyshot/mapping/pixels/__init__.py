@@ -1,0 +1,1 @@
+"""Maps in which every pixel has its own class."""
