@@ -41,8 +41,9 @@ class Summary(NamedTuple):
     numbers: tuple[int, ...]
     is_picture: bool
     is_empty: bool
-    extremes: dict[int, tuple[float, float]]
-    """Each band's least and greatest value. Empty for 8 bits, and for a window of a scene."""
+    offset: int | None
+    levels: dict[int, tuple[float, float, float]]
+    """Each band's least, mean and greatest value. Empty for 8 bits, and for a window of a scene."""
 
 
 class Chip:
@@ -80,6 +81,11 @@ class Chip:
         """The chip's identity: a hash of its raster."""
         return self.summary.digest
 
+    @property
+    def is_of_scene(self) -> bool:
+        """A scene's values are checked as a whole, since any one window may be all water or all cloud."""
+        return isinstance(self.source, Cutout | Raster)
+
     def picture(self, display: Display) -> Image.Image:
         """The chip as 8-bit RGB."""
         return Image.fromarray(display.render(self.raster, self.name))
@@ -95,14 +101,18 @@ class Chip:
     def _summarise(self) -> Summary:
         raster = self.raster
         height, width = raster.values.shape[:2]
-        is_empty, extremes = raster.valid is not None and not raster.valid.any(), {}
-        # A scene's values are checked as a whole, since any one window may be all water or all cloud.
-        if raster.units != EIGHT_BIT and not is_empty and not isinstance(self.source, Cutout | Raster):
-            bands = np.ascontiguousarray(raster.valid_values().T)
-            ranges = zip(bands.min(axis=1).tolist(), bands.max(axis=1).tolist(), strict=True)
-            extremes = dict(zip(raster.numbers, ranges, strict=True))
+        is_empty = raster.valid is not None and not raster.valid.any()
+        levels = {} if raster.units == EIGHT_BIT or is_empty or self.is_of_scene else levels_of(raster)
         described = raster.ground, raster.units, raster.layout, raster.numbers, raster.is_picture
-        return Summary(raster.digest(), width, height, *described, is_empty, extremes)
+        return Summary(raster.digest(), width, height, *described, is_empty, raster.offset, levels)
+
+
+def levels_of(raster: Raster) -> dict[int, tuple[float, float, float]]:
+    bands = np.ascontiguousarray(raster.valid_values().T)
+    levels = zip(
+        bands.min(axis=1).tolist(), bands.mean(axis=1).tolist(), bands.max(axis=1).tolist(), strict=True
+    )
+    return dict(zip(raster.numbers, levels, strict=True))
 
 
 class _Decoded:

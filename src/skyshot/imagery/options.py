@@ -8,6 +8,8 @@ from typing import Literal
 from skyshot.imagery.bands import Bands, parse_bands
 from skyshot.support.errors import UsageError
 
+Nodata = float | Literal["none"] | None
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -17,7 +19,7 @@ class ReadOptions:
     """The values to show as black and white."""
     any_resolution: bool = False
     """Whether chips may have another size on the ground than the model's."""
-    nodata: float | Literal["none"] | None = None
+    nodata: Nodata = None
     """The value that marks a scene's fill, or "none" if every value is data. None leaves it to be found."""
 
     @staticmethod
@@ -34,7 +36,7 @@ class ReadOptions:
 DEFAULT_OPTIONS = ReadOptions()
 
 
-def _parse_nodata(nodata: float | str | None) -> float | Literal["none"] | None:
+def _parse_nodata(nodata: float | str | None) -> Nodata:
     if nodata is None:
         return None
     try:

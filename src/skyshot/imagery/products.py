@@ -1,53 +1,31 @@
-"""Sentinel-2 and Landsat products as they are downloaded: a folder or archive with one file a band."""
+"""Scenes that come as one file a band: a product's folder or archive, or such files given together."""
 
 import math
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree import ElementTree
 
+from skyshot.imagery.band_files import SENTINEL2, BandFile, band_file
+from skyshot.imagery.contents import Band, Contents, Place, address_of, name_of
 from skyshot.support.errors import ImageError, first_line
-from skyshot.support.progress import log
 
-SENTINEL2_BAND = re.compile(r"(?:^|[/_])B(0[1-9]|1[0-2]|8A)(?:_(\d0)m)?\.(?:jp2|tiff?)$", re.IGNORECASE)
-LANDSAT_BAND = re.compile(r"(?:^|/)L[COET]0?([45789])[^/]*?(?<!_ST)_B(\d+)\.tiff?$", re.IGNORECASE)
 METADATA = re.compile(r"(?:^|/)MTD_MSIL(?:1C|2A)\.xml$|_MTL\.txt$", re.IGNORECASE)
 # The order in which Sentinel-2's metadata counts its bands, from 0.
 SENTINEL2_ORDER = ("1", "2", "3", "4", "5", "6", "7", "8", "8A", "9", "10", "11", "12")
-# The names of each sensor's bands, by number. B8A has no number of its own, and counts as 13.
-SENTINEL2_NAMES = (
-    *("coastal", "blue", "green", "red", "rededge1", "rededge2", "rededge3"),
-    *("nir", "nir09", "cirrus", "swir16", "swir22", "nir08"),
-)
-LANDSAT8_NAMES = (
-    *("coastal", "blue", "green", "red", "nir", "swir16"),
-    *("swir22", "pan", "cirrus", "lwir11", "lwir12"),
-)
-LANDSAT7_NAMES = ("blue", "green", "red", "nir", "swir16", "lwir", "swir22", "pan")
-
-
-class Band(NamedTuple):
-    address: str
-    """What GDAL opens."""
-    number: int = 1
-    """Its number in that file."""
-    to_reflectance: tuple[float, float] | None = None
-    """A scale and an offset."""
+# Masks and temperatures that are named as if they were bands.
+NOT_A_BAND = re.compile(r"QI_DATA|MSK_|_ST_B|_VCID_|_GM_B")
+DAMAGE = (OSError, zipfile.BadZipFile, tarfile.TarError, ElementTree.ParseError, UnicodeDecodeError)
 
 
 def is_product(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in (".zip", ".tar") or bool(METADATA.search(path.name))
 
 
-def is_band_file(path: Path) -> bool:
-    return bool(SENTINEL2_BAND.search(path.name) or LANDSAT_BAND.search(path.name))
-
-
-def open_product(path: Path) -> tuple[dict[int, Band], tuple[str, ...]]:
-    """The finest file of each band by the sensor's own numbers, and the names of all the sensor's bands."""
+def open_product(path: Path) -> Contents:
+    """The finest file of each band, by the sensor's own numbers."""
     try:
         root, members, read = _open(path)
         metadata = [member for member in members if METADATA.search(member)]
@@ -55,46 +33,63 @@ def open_product(path: Path) -> tuple[dict[int, Band], tuple[str, ...]]:
             raise ImageError(
                 f"{path} holds {len(metadata)} products. Give each one's own folder or metadata file."
             )
-        text = read(metadata[0]).decode() if metadata else ""
-        files: dict[int, list[tuple[int, str]]] = {}
-        mission = None
-        for member in members:
-            if found := LANDSAT_BAND.search(member):
-                mission = int(found[1])
-                files.setdefault(int(found[2]), []).append((0, member))
-            elif (found := SENTINEL2_BAND.search(member)) and "QI_DATA" not in member:
-                files.setdefault(13 if found[1].upper() == "8A" else int(found[1]), []).append(
-                    (int(found[2] or 0), member)
-                )
+        files = {
+            f"{root}/{member}": found
+            for member in members
+            if member.lower().endswith((".jp2", ".tif", ".tiff")) and not NOT_A_BAND.search(member)
+            if (found := band_file(member)) and (found.sensor or isinstance(found.band, str))
+        }
         if not files:
             raise ImageError(f"{path} is no Sentinel-2 or Landsat product. Give the raster files themselves.")
-        bands = {}
-        for number in sorted(files):
-            finest, *others = sorted(files[number])
-            if others and others[0][0] == finest[0]:
-                raise ImageError(f"{path} must hold exactly one file of band {number}. Check the download.")
-            if mission:
-                scaling = _landsat_scaling(text, number, finest[1])
-            else:
-                scaling = _sentinel2_scaling(text, number, f"{root}/{finest[1]}")
-            bands[number] = Band(f"{root}/{finest[1]}", 1, scaling)
-        if not any(band.to_reflectance for band in bands.values()):
-            log.warning(
-                f"{path} lacks its metadata file, so its values are taken as stored. Their scale and offset "
-                "may differ from another date's: put MTD_MSIL*.xml or *_MTL.txt beside the bands."
-            )
-        return (
-            bands,
-            SENTINEL2_NAMES if mission is None else LANDSAT8_NAMES if mission >= 8 else LANDSAT7_NAMES,
-        )
-    except (
-        OSError,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-        ElementTree.ParseError,
-        UnicodeDecodeError,
-    ) as error:
+        text = read(metadata[0]).decode() if metadata else ""
+        return _contents(files, text, str(path), [Path(root, each) for each in metadata])
+    except DAMAGE as error:
         raise ImageError(f"{path} is damaged ({first_line(error)}). Download it again.") from error
+
+
+def open_band_files(places: Sequence[Place], name: str) -> Contents:
+    """Files of one band each. Where their names do not tell the bands, these are numbered as given."""
+    files = {address_of(place): found for place in places if (found := band_file(name_of(place)))}
+    if len(files) < len(places):
+        bands = {number: Band(address_of(place)) for number, place in enumerate(places, 1)}
+        return Contents(bands, [None] * len(bands), in_order=False)
+    metadata = _metadata_near(places[0]) if isinstance(places[0], Path) else []
+    try:
+        return _contents(files, metadata[0].read_text("utf-8") if metadata else "", name, metadata)
+    except DAMAGE as error:
+        raise ImageError(f"{metadata[0]} is damaged ({first_line(error)}). Download it again.") from error
+
+
+def _metadata_near(file: Path) -> list[Path]:
+    folder = file.absolute().parent
+    landsat = [each for each in folder.glob("*_MTL.txt") if file.name.startswith(each.name[:-8])]
+    product = next((each for each in folder.parents if each.suffix == ".SAFE"), folder)
+    return landsat or list(product.glob("MTD_MSIL*.xml"))
+
+
+def _contents(files: dict[str, BandFile], metadata: str, name: str, read: Sequence[Path]) -> Contents:
+    numbered = {address: each for address, each in files.items() if isinstance(each.band, int)}
+    sensors = {each.sensor for each in numbered.values()}
+    sensor = sensors.pop() if len(sensors) == 1 else None
+    by_band: dict[int | str, list[tuple[int, str]]] = {}
+    for address, each in (numbered or files).items():
+        metres = re.search(r"_(\d0)m\.\w+$", address)
+        by_band.setdefault(each.band, []).append((int(metres[1]) if metres else 0, address))
+    bands = {}
+    for position, (band, found) in enumerate(sorted(by_band.items()), 1):
+        (finest, address), *others = sorted(found)
+        if others and others[0][0] == finest:
+            raise ImageError(f"{name} must hold exactly one file of band {band}. Give one scene's files.")
+        number = band if isinstance(band, int) else position
+        scaling = _sentinel2_scaling if sensor == SENTINEL2 else _landsat_scaling
+        known = sensor and number <= len(sensor)
+        bands[number] = Band(address, 1, scaling(metadata, number, address) if known else None)
+    if not numbered:
+        return Contents(bands, [str(band) for band in sorted(by_band)], in_order=False)
+    if sensor and max(bands) <= len(sensor):
+        return Contents(bands, sensor, is_product=True, metadata=read)
+    names = [f"B{number}" if number in bands else None for number in range(1, max(bands) + 1)]
+    return Contents(bands, names, in_order=False)
 
 
 def _open(path: Path) -> tuple[str, list[str], Callable[[str], bytes]]:

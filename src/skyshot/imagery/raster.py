@@ -27,6 +27,8 @@ class Raster:
     """Each band's number in the layout, counted from 1."""
     ground: float | None = None
     """The side in metres of a square of the same area."""
+    offset: int | None = None
+    """Sentinel-2's offset, 0 or 1,000, where the values of a whole chip or scene leave no doubt of it."""
 
     def bands(self, numbers: Sequence[int]) -> np.ndarray:
         """The values of some bands, height × width × len(numbers)."""
@@ -43,6 +45,25 @@ class Raster:
         if not hidden.any():
             return self
         return replace(self, valid=~hidden if self.valid is None else self.valid & ~hidden)
+
+    def only(self, numbers: Sequence[int]) -> "Raster":
+        return replace(self, values=self.bands(numbers), numbers=tuple(numbers))
+
+    def cut(self, rows: slice, columns: slice) -> "Raster":
+        valid = None if self.valid is None else self.valid[rows, columns]
+        whole = valid is None or valid.all()
+        return replace(self, values=self.values[rows, columns], valid=None if whole else valid)
+
+    def shifted(self, amount: float) -> "Raster":
+        """With an amount added to every value, as far as their type allows."""
+        if not amount:
+            return self
+        if self.values.dtype.kind == "f":
+            return replace(self, values=self.values + amount, offset=None)
+        limits = np.iinfo(self.values.dtype)
+        values = (self.values.astype(np.int64) + round(amount)).clip(limits.min, limits.max)
+        offset = None if self.offset is None else self.offset + round(amount)
+        return replace(self, values=values.astype(self.values.dtype), offset=offset)
 
     @property
     def is_picture(self) -> bool:

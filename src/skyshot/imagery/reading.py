@@ -1,23 +1,23 @@
 """Reads any source of a chip: a file, a PIL image, an array, or a window of a scene."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
-from rasterio.windows import Window
+from PIL import Image
 
-from skyshot.imagery.bands import COLOURS, Layout
-from skyshot.imagery.raster import Raster, check_chip_size, looks_like_alpha, units_of
+from skyshot.imagery.arrays import ArraySource
+from skyshot.imagery.bands import natural_bands
+from skyshot.imagery.fill import find_fill, without_empty_bands
+from skyshot.imagery.offsets import sure_offset
+from skyshot.imagery.pictures import DAMAGE, bands_last, from_array, from_picture, open_picture, unreadable
+from skyshot.imagery.raster import EIGHT_BIT, Raster, check_chip_size
 from skyshot.imagery.scenes import Cutout
-from skyshot.imagery.sources import Source, close_files
-from skyshot.support.errors import ImageError, first_line
+from skyshot.imagery.source import Source
+from skyshot.imagery.sources import FileSource, close_files
+from skyshot.support.errors import ImageError
 
 ChipSource = Path | Image.Image | np.ndarray | Cutout | Raster
-
-# Pillow is the faster for these, and follows a camera's orientation tag. GDAL reads everything else.
-PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF")
-SIDECARS = (".aux.xml", ".msk")
 
 
 def read_raster(source: ChipSource, name: str) -> Raster:
@@ -26,70 +26,40 @@ def read_raster(source: ChipSource, name: str) -> Raster:
         return source
     if isinstance(source, Cutout):
         return source.scene.read(source.window)
-    if isinstance(source, np.ndarray):
-        return _from_array(source, name)
+    if raster := _in_memory(source, name):
+        return raster if raster.units == EIGHT_BIT else _measured(ArraySource.of(raster, name), raster)
     try:
-        if isinstance(source, Image.Image):
-            return _from_picture(source, name)
-        if not isinstance(source, Path):
-            raise ImageError(
-                f"{name} is a {type(source).__name__}. Give a path, a PIL image or a NumPy array."
-            )
-        if not source.is_dir() and (picture := _open_picture(source)):
-            with picture:
-                return _from_picture(picture, name)
-    except ImageError:
-        raise
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise ImageError(f"{name} cannot be read as an image ({cause}). Replace or remove it.") from error
-    try:
-        file = Source(source)
+        file: Source = FileSource(Path(str(source)))
         check_chip_size(file.width, file.height, name)
-        return file.read(Window(0, 0, file.width, file.height))
+        if file.is_product:
+            file = file.only(file.data_bands, natural_bands(file.layout) or ())
+        return _measured(file, file.stored(file.whole))
     finally:
         close_files()
 
 
-def _open_picture(path: Path) -> Image.Image | None:
+def _in_memory(source: object, name: str) -> Raster | None:
+    """None for a file that is left to GDAL."""
+    if isinstance(source, np.ndarray):
+        return from_array(bands_last(source, name), name)
+    if not isinstance(source, Image.Image | Path):
+        raise ImageError(f"{name} is a {type(source).__name__}. Give a path, a PIL image or a NumPy array.")
     try:
-        picture = Image.open(path, formats=PICTURE_FORMATS)
-    except (Image.UnidentifiedImageError, Image.DecompressionBombError):
-        return None
-    # Pillow would silently drop the low byte of a 16-bit PNG, and knows nothing of GDAL's sidecars.
-    deep = picture.format == "PNG" and ";16" in str(picture.tile[0].args)
-    if deep or any(Path(f"{path}{suffix}").exists() for suffix in SIDECARS):
-        picture.close()
-        return None
-    return picture
+        if isinstance(source, Image.Image):
+            return from_picture(source, name)
+        if not source.is_dir() and (picture := open_picture(source)):
+            with picture:
+                return from_picture(picture, name)
+    except DAMAGE as error:
+        raise unreadable(name, error) from error
+    return None
 
 
-def _from_picture(picture: Image.Image, name: str) -> Raster:
-    check_chip_size(picture.width, picture.height, name)
-    if picture.getexif():
-        picture = ImageOps.exif_transpose(picture)
-    if picture.mode != "RGB" and not picture.mode.startswith(("I", "F")):
-        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
-    elif picture.has_transparency_data and picture.mode == "RGB":
-        picture = picture.convert("RGBA")
-    return _from_array(np.asarray(picture), name, has_alpha=picture.mode == "RGBA")
-
-
-def _from_array(array: np.ndarray, name: str, has_alpha: bool = False) -> Raster:
-    array = array[..., None] if array.ndim == 2 else array
-    bands_first = array.ndim == 3 and array.shape[0] <= 13 < array.shape[2]
-    if array.ndim != 3 or array.dtype.kind not in "uif" or bands_first:
-        raise ImageError(
-            f"{name} has shape {array.shape} of {array.dtype}. Give numbers, height × width × bands."
-        )
-    check_chip_size(array.shape[1], array.shape[0], name)
-    count, values = array.shape[2], np.asarray(array)
-    rgb_first = count == 4 and array.dtype == np.uint8
-    layout = Layout([*COLOURS, "alpha"] if rgb_first else ["undefined"] * count, array.dtype.name)
-    masks: list[Any] = [values[..., 3] > 0] if has_alpha and looks_like_alpha(values[..., 3]) else []
-    if np.ma.isMaskedArray(array):
-        masks.append(~np.ma.getmaskarray(array).all(axis=-1))
-    if values.dtype.kind == "f":
-        masks.append(np.isfinite(values).all(axis=-1))
-    valid, numbers = np.all(masks, axis=0), tuple(range(1, count + 1))
-    return Raster(values, None if valid.all() else valid, units_of(layout.dtype), layout, numbers)
+def _measured(source: Source, stored: Raster) -> Raster:
+    """Without fill, and in physical units."""
+    stored = without_empty_bands(stored, source)
+    shown = [number for number in natural_bands(stored.layout) or () if number in stored.numbers]
+    fill = find_fill(stored, source, shown or stored.numbers, is_chip=True)
+    stored = stored.hiding(fill.covers(stored, source.whole))
+    raster = source.true_to(stored).physical(stored)
+    return replace(raster, offset=sure_offset(raster), ground=source.ground(source.whole))

@@ -2,45 +2,88 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 from rasterio.windows import Window
 
-from skyshot.imagery.bands import choose_bands
-from skyshot.imagery.fill import Fill, find_fill
+from skyshot.imagery.bands import Bands, choose_bands, false_colour, natural_bands, require_bands
+from skyshot.imagery.fill import Fill, find_fill, without_empty_bands
+from skyshot.imagery.offsets import CIRRUS_BANDS, sure_offset
+from skyshot.imagery.opening import SceneLike, open_sources
 from skyshot.imagery.options import DEFAULT_OPTIONS, ReadOptions
-from skyshot.imagery.products import is_band_file
+from skyshot.imagery.overviews import PATCH, Patches, read_overview
 from skyshot.imagery.raster import Raster
-from skyshot.imagery.sources import Source
-from skyshot.support.errors import ImageError, UsageError
+from skyshot.imagery.resampling import averaged
+from skyshot.imagery.source import Shape, Source
+from skyshot.support.errors import ImageError, some
+from skyshot.support.progress import log
+from skyshot.support.version import work_key
 
 OVERVIEW_SIDE = 1024
 
 
 class Scene:
-    """A source, with its undeclared fill known. It never changes, so every read gives the same answer."""
+    """A source, with its fill known. It never changes, so every read gives the same answer."""
 
-    def __init__(self, source: Source, fill: Fill | None) -> None:
+    def __init__(self, source: Source, fill: Fill, patches: Patches | None = None, shift: float = 0) -> None:
         self.source, self.fill = source, fill
-        self.name, self.files, self.layout, self.units = (
-            source.name,
-            source.files,
-            source.layout,
-            source.units,
-        )
-        self.numbers = (1, 2, 3) if source.palette is not None else tuple(source.bands)
+        self.patches = patches
+        """What the overview holds, if the scene was too large to be thinned."""
+        self.shift = shift
+        """What is added to every value, to match other imagery."""
+        self.name, self.files = source.name, list(source.files)
+        self.layout, self.units, self.numbers = source.layout, source.units, tuple(source.bands)
         self.width, self.height = source.width, source.height
         self.crs, self.transform, self.metres = source.crs, source.transform, source.metres
 
     @property
     def whole(self) -> Window:
-        return Window(0, 0, self.width, self.height)
+        return self.source.whole
 
-    def read(self, window: Window, shape: tuple[int, int] | None = None) -> Raster:
+    @cached_property
+    def identity(self) -> str:
+        """Equal for scenes that read the same. Files are told by their sizes and dates, and are not read."""
+        zones = [None if each.zone is None else np.packbits(each.zone).tobytes() for each in self.fill.blanks]
+        grid = self.width, self.height, self.crs and self.crs.to_wkt(), tuple(self.transform)
+        bands = [(number, band[1:]) for number, band in self.source.bands.items()]
+        return work_key(repr((self.source.stamp(), bands, self.layout, grid, self.fill, zones, self.shift)))
+
+    def shifted(self, amount: float) -> "Scene":
+        return Scene(self.source, self.fill, self.patches, self.shift + amount) if amount else self
+
+    def read(self, window: Window, shape: Shape | None = None) -> Raster:
         """A window, resampled to `shape` (rows, columns) if one is given."""
-        raster = self.source.read(window, shape)
-        return raster.hiding(self.fill.covers(raster)) if self.fill else raster
+        if shape in (None, (window.height, window.width)):
+            stored = self._stored(window)
+        elif self.source.has_overviews and not (
+            self.fill.undeclared or self.fill.margin or self.source.is_product
+        ):
+            stored = self._without_fill(self.source.stored(window, shape, smooth=True), window)
+        else:
+            # GDAL would average the fill that it does not know of into the data.
+            stored = averaged(self._stored, window, shape or (0, 0), len(self.numbers))
+        return replace(self.source.physical(stored).shifted(self.shift), ground=self.source.ground(window))
+
+    def thinned(self, window: Window, shape: Shape) -> Raster:
+        """Every so many pixels of a window, which is quicker than their averages."""
+        stored = self._without_fill(self.source.stored(window, shape), window)
+        return self.source.physical(stored).shifted(self.shift)
+
+    def _stored(self, window: Window) -> Raster:
+        margin = self.fill.margin
+        wider = Window(
+            window.col_off - margin,
+            window.row_off - margin,
+            window.width + 2 * margin,
+            window.height + 2 * margin,
+        ).crop(self.height, self.width)
+        top, left = window.row_off - wider.row_off, window.col_off - wider.col_off
+        stored = self._without_fill(self.source.stored(wider), wider)
+        return stored.cut(slice(top, top + window.height), slice(left, left + window.width))
+
+    def _without_fill(self, stored: Raster, window: Window) -> Raster:
+        return stored.hiding(self.fill.covers(stored, window))
 
     def valid(self, window: Window) -> np.ndarray:
         """Which pixels of a window hold data."""
@@ -64,32 +107,61 @@ class Cutout:
 
 
 def open_scenes(
-    paths: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS, all_bands: bool = False
+    paths: Sequence[SceneLike], options: ReadOptions = DEFAULT_OPTIONS, all_bands: bool = False
 ) -> list[tuple[Scene, Raster]]:
-    """Each scene with its overview: all of it, thinned so that the overviews together fit in memory.
+    """Each scene with its overview, thinned so that the overviews together fit in memory.
 
-    Without `all_bands`, a scene holds only the bands that are shown as red, green and blue.
+    Files of one band each that cover the same ground are one scene. Without `all_bands`, a scene holds only
+    the bands that are shown as red, green and blue. With it, those need not be known, and the scene holds
+    every band but empty ones, alpha, heat, quality flags and the panchromatic band.
     """
-    if not paths:
-        raise UsageError("Give at least one scene.")
-    sources = [Source(path) for path in paths]
-    lone_bands = [path for path, each in zip(paths, sources, strict=True) if each.layout.is_grey]
-    if sum(map(is_band_file, lone_bands)) > 1:
-        raise UsageError(f"{paths[0].name} and the others are single bands of a product. Give their folder.")
-    if not all_bands:
-        sources = [each.only(choose_bands(each.layout, options.bands, each.name)) for each in sources]
-    return [_look_over(source, max(64, round(OVERVIEW_SIDE / len(sources) ** 0.5))) for source in sources]
+    sources = open_sources(paths)
+    side = max(64, round(OVERVIEW_SIDE / len(sources) ** 0.5))
+    return [_look_over(source, options, all_bands, side) for source in sources]
 
 
-def _look_over(source: Source, side: int) -> tuple[Scene, Raster]:
-    if source.unrectified:
-        raise ImageError(
-            f"{source.name} is placed by control points, not on a grid. Warp it first, with gdalwarp."
-        )
-    thinning = max(1, max(source.width, source.height) / side)
-    shape = max(1, round(source.height / thinning)), max(1, round(source.width / thinning))
-    overview = replace(
-        source.read(Window(0, 0, source.width, source.height), shape, smooth=False), ground=None
+def _look_over(whole: Source, options: ReadOptions, all_bands: bool, side: int) -> tuple[Scene, Raster]:
+    name = whole.name
+    if whole.unrectified:
+        raise ImageError(f"{name} is placed by control points, not on a grid. Warp it first, with gdalwarp.")
+    shown: Bands = ()
+    if not all_bands or options.bands or natural_bands(whole.layout):
+        shown = choose_bands(whole.layout, options.bands, name)
+    source = whole.only(
+        sorted({*whole.data_bands, *shown}) if all_bands else list(dict.fromkeys(shown)), shown
     )
-    fill = find_fill(overview, source.name) if source.palette is None else None
-    return Scene(source, fill), overview.hiding(fill.covers(overview)) if fill else overview
+    stored, patches = read_overview(source, side)
+    stored = without_empty_bands(stored, source, options.nodata)
+    require_bands(shown, stored.numbers, name)
+    if empty := [number for number in source.bands if number not in stored.numbers]:
+        log.info(f"{name} has no data in band {some(empty)}, which is left out.")
+        source = source.only(stored.numbers, shown or list(source.bands))
+
+    is_thinned = stored.values.shape[:2] != (source.height, source.width)
+    slack = 2 * PATCH if patches else 2 * is_thinned
+    fill = find_fill(stored, source, shown or false_colour(stored.numbers), options.nodata, slack)
+    covered = fill.covers(stored, source.whole)
+    if fill.undeclared:
+        log.info(
+            f"{name} has undeclared fill ({', '.join(fill.undeclared)}), which is taken for nodata. "
+            'If it is ground, give `nodata="none"`.'
+        )
+    if (fill.undeclared or source.is_product) and is_thinned and source.has_overviews and covered.any():
+        from scipy.ndimage import maximum_filter
+
+        # The file's own overviews have averaged the fill into the pixels beside it.
+        covered = maximum_filter(covered, 3)
+    stored = stored.hiding(covered)
+    if (corrected := source.true_to(stored)) is not source:
+        log.info(f"{name} has had Sentinel-2's offset taken off already, whatever its metadata says.")
+    overview = corrected.physical(stored)
+    return Scene(corrected, fill, patches), replace(overview, offset=_offset(whole, overview, side))
+
+
+def _offset(whole: Source, overview: Raster, side: int) -> int | None:
+    offset = sure_offset(overview)
+    if offset is None and whole.layout.is_sentinel2 and set(CIRRUS_BANDS) <= set(whole.bands):
+        cirrus, _ = read_overview(whole.only(CIRRUS_BANDS), side // 4)
+        cirrus = replace(cirrus.hiding(cirrus.values.min(axis=-1) <= 0), units=overview.units)
+        return sure_offset(cirrus)
+    return offset

@@ -4,9 +4,32 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from skyshot.support.errors import SkyshotError
+from skyshot.support.errors import SkyshotError, some
+from skyshot.support.progress import log
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".jp2", ".vrt", ".webp", ".gif")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".gif", ".avif", ".ppm", ".pgm"),
+    *(".tif", ".tiff", ".gtiff", ".jp2", ".j2k", ".vrt", ".img", ".ntf", ".nitf", ".bil", ".bip", ".bsq"),
+)
+# Files that may well be images, and that are not read as chips.
+OTHER_SUFFIXES = (
+    *(
+        ".heic",
+        ".heif",
+        ".jxl",
+        ".jxr",
+        ".dng",
+        ".cr2",
+        ".nef",
+        ".arw",
+        ".psd",
+        ".tga",
+        ".exr",
+        ".ecw",
+        ".sid",
+    ),
+    *(".npy", ".npz", ".nc", ".h5", ".hdf", ".mat", ".dat", ".raw", ".pix", ".kea", ".rst", ".asc"),
+)
 SYSTEM_FOLDERS = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information")
 
 
@@ -24,12 +47,19 @@ def images_under(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise SkyshotError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
-    found, visited = [], {folder.resolve()}
+    found, others, visited = [], [], {folder.resolve()}
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        found += [Path(parent, name) for name in sorted(files) if is_image(name) and not is_clutter(name)]
+        names = [name for name in sorted(files) if not is_clutter(name)]
+        found += [Path(parent, name) for name in names if is_image(name)]
+        others += [name for name in names if name.lower().endswith(OTHER_SUFFIXES)]
         real = {Path(parent, name).resolve(): name for name in sorted(folders) if not is_clutter(name)}
         folders[:] = [name for place, name in real.items() if place not in visited]
         visited.update(real)
+    if others:
+        log.warning(
+            f"Left out {len(others):,} files in {folder}, whose format is not read: {some(others, 3)}. "
+            "If they are images, save them as TIFF or PNG."
+        )
     return found
 
 

@@ -1,6 +1,6 @@
-"""Raster files and products, as GDAL reads them: a grid, its bands, and the nodata that they declare."""
+"""Rasters as GDAL reads them: files, products, stacks of files and addresses."""
 
-import copy
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,16 @@ from uuid import uuid4
 
 import numpy as np
 import rasterio
+from rasterio.crs import CRS
 from rasterio.enums import MaskFlags, Resampling
 from rasterio.windows import Window
 
-from skyshot.imagery.bands import COLOURS, Bands, Layout, require_bands
-from skyshot.imagery.ground import pixel_areas
-from skyshot.imagery.products import Band, is_product, open_product
-from skyshot.imagery.raster import EIGHT_BIT, REFLECTANCE, Raster, looks_like_alpha, units_of
+from skyshot.imagery.bands import COLOURS, Layout
+from skyshot.imagery.contents import Band, Contents, Place, address_of, is_remote, name_of
+from skyshot.imagery.products import is_product, open_band_files, open_product
+from skyshot.imagery.raster import Raster, looks_like_alpha
+from skyshot.imagery.source import Shape, Source, reflectance_scaling
+from skyshot.imagery.stamps import TIMEOUT_SECONDS, address_stamp, file_stamp
 from skyshot.support.errors import ImageError, first_line
 
 GDAL_OPTIONS = {
@@ -26,6 +29,15 @@ GDAL_OPTIONS = {
     # Otherwise a cut-off JPEG or PNG is padded and read as if whole.
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+}
+REMOTE_OPTIONS = {
+    # Otherwise GDAL asks the server for a listing, and for a dozen sidecars.
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_HTTP_MAX_RETRY": 3,
+    "GDAL_HTTP_RETRY_DELAY": 1,
+    "GDAL_HTTP_LOW_SPEED_TIME": TIMEOUT_SECONDS,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+    "CPL_VSIL_CURL_NON_CACHED": "/vsicurl/",
 }
 OPEN_FILES_A_THREAD = 16
 
@@ -36,13 +48,14 @@ warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarni
 
 
 @contextmanager
-def reading(name: object) -> Iterator[None]:
+def reading(name: object, remote: bool = False) -> Iterator[None]:
     """The context in which to call GDAL: its options are set, and its errors name the file."""
     try:
-        with rasterio.Env(**GDAL_OPTIONS):
+        with rasterio.Env(**GDAL_OPTIONS, **(REMOTE_OPTIONS if remote else {})):
             yield
     except (rasterio.errors.RasterioError, OSError) as error:
         cause = first_line(error.__cause__ or error)
+        cause = re.sub(r"\?\S+", "", cause) if remote else cause
         raise ImageError(f"{name} cannot be read as an image ({cause}). Replace or remove it.") from error
 
 
@@ -52,82 +65,85 @@ def close_files() -> None:
         file.close()
 
 
-class Source:
-    """A raster file or a product, read a window at a time. Each thread and process opens its own files."""
+class FileSource(Source):
+    """Each thread and process opens its own files."""
 
-    def __init__(self, path: Path) -> None:
-        self.name = str(path)
-        self._token = uuid4()
-        if not path.exists():
-            raise ImageError(f"{path} does not exist. Check the path.")
-        self.is_product = is_product(path)
-        self.palette: np.ndarray | None = None
-        self.alpha: Band | None = None
-        with reading(path):
-            names: Sequence[str | None]
-            if self.is_product:
-                self.bands, names = open_product(path)
-                colours: Sequence[str] = ["undefined"] * len(names)
+    def __init__(self, place: Place, *others: Place) -> None:
+        """Several places are the files of one band each of a single scene."""
+        places = [place, *others]
+        self.name = name_of(place) + (f" with {len(others)} more bands" if others else "")
+        self._token, self._remote = uuid4(), [address_stamp(str(each)) for each in places if is_remote(each)]
+        self.is_remote = bool(self._remote)
+        paths = [each.absolute() for each in places if isinstance(each, Path)]
+        if missing := [path for path in paths if not path.exists()]:
+            raise ImageError(f"{missing[0] if others else place} does not exist. Check the path.")
+        self._palette: np.ndarray | None = None
+        with reading(self.name, self.is_remote):
+            if others:
+                contents = open_band_files(places, self.name)
+            elif paths and is_product(paths[0]):
+                contents = open_product(Path(place))
             else:
-                self.bands, names, colours = self._open_file(str(path.absolute()))
-            self._take_grid()
-            first = self._file(next(iter(self.bands.values())).address)
-            self.layout = Layout(colours, first.dtypes[0], names, self.metres)
-            self.bands = {number: self._with_own_scale(band) for number, band in self.bands.items()}
-            listed = [Path(file) for address in self._addresses() for file in self._file(address).files]
-            self.files = [file for file in dict.fromkeys([path.absolute(), *listed]) if file.is_file()]
+                contents = self._open_file(address_of(place))
+            self.is_product = contents.is_product
+            self.bands = {number: self._described(band) for number, band in contents.bands.items()}
+            self._masks: dict[str, list[int]] = {}
+            self._dtypes: dict[str, Sequence[str]] = {}
+            listed = [file for address in self._by_file() for file in self._look_at(address)]
+            self.files = [
+                file for file in dict.fromkeys([*paths, *contents.metadata, *listed]) if file.is_file()
+            ]
+            colours = contents.colours or ["undefined"] * len(contents.names)
+            self.layout = Layout(colours, "", contents.names, in_order=contents.in_order)
+            self._take_grid(list(self.bands))
 
-    @property
-    def units(self) -> str:
-        if all(band.to_reflectance for band in self.bands.values()):
-            return REFLECTANCE
-        return units_of(self.layout.dtype) if self.palette is None else EIGHT_BIT
+    def stamp(self) -> object:
+        return self._remote, [file_stamp(file) for file in self.files]
 
-    def only(self, numbers: Bands) -> "Source":
-        """The same source with fewer bands to read, on the finest grid among them."""
-        if self.palette is not None:
-            return self
-        require_bands(numbers, self.bands, self.name)
-        fewer = copy.copy(self)
-        fewer.bands = {number: self.bands[number] for number in numbers}
-        with reading(self.name):
-            fewer._take_grid()
-        return fewer
-
-    def read(self, window: Window, shape: tuple[int, int] | None = None, smooth: bool = True) -> Raster:
-        """A window, resampled to `shape` (rows, columns) if one is given."""
+    def stored(self, window: Window, shape: Shape | None = None, smooth: bool = False) -> Raster:
         shape = shape or (window.height, window.width)
-        resampling = Resampling.average if smooth else Resampling.nearest
-        planes, masks, scaled = [], [], self.units == REFLECTANCE
-        with reading(self.name):
-            for band in self.bands.values():
-                file = self._file(band.address)
-                # A product's bands differ in resolution.
-                place = Window(*(side * file.width / self.width for side in window.flatten()))
-                plane = file.read(band.number, window=place, out_shape=shape, resampling=resampling)
-                flags = file.mask_flag_enums[band.number - 1]
-                if MaskFlags.all_valid not in flags and MaskFlags.alpha not in flags:
-                    masks.append(file.read_masks(band.number, window=place, out_shape=shape) > 0)
-                elif self.is_product:
-                    masks.append(plane != 0)
-                if scaled and band.to_reflectance:
-                    plane = plane.astype(np.float32) * band.to_reflectance[0] + band.to_reflectance[1]
-                planes.append(plane)
-            # One band of a dark pixel may equal the nodata value. A product's bands have different edges.
-            valid = (np.all if self.is_product else np.any)(masks, axis=0) if masks else np.ones(shape, bool)
-            if self.alpha:
-                valid &= file.read(self.alpha.number, window=place, out_shape=shape) > 0
-        values, numbers = np.stack(planes, axis=-1), tuple(self.bands)
-        if self.palette is not None:
-            valid &= self.palette[planes[0], 3] > 0
-            values, numbers = self.palette[planes[0], :3], (1, 2, 3)
-        if values.dtype.kind == "f":
-            valid &= np.isfinite(values).all(axis=-1)
-        ground = self.metres and self.metres * (window.width * window.height) ** 0.5
-        return Raster(values, None if valid.all() else valid, self.units, self.layout, numbers, ground)
+        planes: dict[Band, np.ndarray] = {}
+        valid = np.ones(shape, bool)
+        with reading(self.name, self.is_remote):
+            for address, bands in self._by_file().items():
+                file, numbers = self._file(address), [band.number for band in bands]
+                # rasterio reads bands of one type at a time.
+                for dtype in {self._dtypes[address][number - 1] for number in numbers}:
+                    alike = [band for band in bands if self._dtypes[address][band.number - 1] == dtype]
+                    read = self._read(file, file.read, [each.number for each in alike], window, shape, smooth)
+                    planes.update(zip(alike, read, strict=True))
+                if masked := [number for number in self._masks[address] if number in numbers]:
+                    valid &= self._read(file, file.read_masks, masked[:1], window, shape, False)[0] > 0
+                if self.alpha:
+                    valid &= self._read(file, file.read, [self.alpha], window, shape, False)[0] > 0
+        if self._palette is not None:
+            colours = self._palette[next(iter(planes.values()))]
+            return self._raster(colours[..., :3], valid & (colours[..., 3] > 0))
+        ordered = [planes[band] for band in self.bands.values()]
+        return self._raster(np.moveaxis(np.stack(ordered), 0, 2), valid)
 
-    def _addresses(self) -> list[str]:
-        return list(dict.fromkeys(band.address for band in self.bands.values()))
+    def _read(
+        self, file: Any, read: Any, numbers: list[int], window: Window, shape: Shape, smooth: bool
+    ) -> Any:
+        """Bands × rows × columns. A product's bands differ in resolution."""
+        across, down = file.width / self.width, file.height / self.height
+        if across < 1 and shape == (window.height, window.width):
+            # GDAL's own choice of pixels would depend on where the window starts.
+            rows = ((window.row_off + np.arange(window.height) + 0.5) * down).astype(int)
+            columns = ((window.col_off + np.arange(window.width) + 0.5) * across).astype(int)
+            coarse = read(numbers, window=((rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1)))
+            return coarse[:, rows - rows[0]][:, :, columns - columns[0]]
+        place = Window(
+            window.col_off * across, window.row_off * down, window.width * across, window.height * down
+        )
+        resampling = Resampling.average if smooth and self._palette is None else Resampling.nearest
+        return read(numbers, window=place, out_shape=(len(numbers), *shape), resampling=resampling)
+
+    def _by_file(self) -> dict[str, list[Band]]:
+        files: dict[str, list[Band]] = {}
+        for band in dict.fromkeys(self.bands.values()):
+            files.setdefault(band.address, []).append(band)
+        return files
 
     def _file(self, address: str) -> Any:
         # The token keeps a new source from an old one's handle, since the file may have been replaced.
@@ -137,35 +153,117 @@ class Source:
             files.pop(next(iter(files))).close()
         return files[key]
 
-    def _open_file(self, address: str) -> tuple[dict[int, Band], Sequence[str | None], Sequence[str]]:
-        """A single file's bands by number, their names, and their colour interpretation."""
+    def _open_file(self, address: str) -> Contents:
         file = self._file(address)
         if not file.count or "complex" in file.dtypes[0]:
             raise ImageError(f"{self.name} holds no plain bands. Save the ones you want as a GeoTIFF.")
-        bands = {number: Band(address, number) for number in file.indexes}
+        if file.driver == "GTiff" and len(pages := self._pages(address)) > 1:
+            names = [self._file(page).descriptions[0] for page in pages]
+            return Contents({number: Band(page) for number, page in enumerate(pages, 1)}, names)
+        file = self._file(address)
         colours = [colour.name for colour in file.colorinterp]
-        if colours[-1] == "alpha" and file.count > 1:
-            thinned = file.read(file.count, out_shape=(min(file.height, 256), min(file.width, 256)))
-            self.alpha = bands[file.count] if looks_like_alpha(thinned) else None
+        if colours[-1] == "alpha" and file.count > 1 and looks_like_alpha(_glimpse(file, file.count)):
+            self.alpha = file.count
         if colours[0] == "palette":
-            self.palette = np.zeros((np.iinfo(file.dtypes[0]).max + 1, 4), np.uint8)
+            self._palette = np.zeros((np.iinfo(file.dtypes[0]).max + 1, 4), np.uint8)
             entries = file.colormap(1)
-            self.palette[list(entries)] = list(entries.values())
-            return {1: bands[1]}, (), COLOURS
-        return bands, file.descriptions, colours
+            self._palette[list(entries)] = list(entries.values())
+            self._palette[np.arange(len(self._palette)) == file.nodata, 3] = 0
+            return Contents(dict.fromkeys((1, 2, 3), Band(address)), (), COLOURS)
+        return Contents(
+            {number: Band(address, number) for number in file.indexes}, file.descriptions, colours
+        )
 
-    def _take_grid(self) -> None:
-        finest = self._file(max(self._addresses(), key=lambda address: self._file(address).width))
-        self.width, self.height = finest.width, finest.height
-        self.crs, self.transform = finest.crs, finest.transform
-        self.unrectified = not self.crs and bool(finest.gcps[0] or finest.rpcs)
-        middle = np.array([self.width // 2]), np.array([self.height // 2])
-        area = pixel_areas(self.crs, self.transform, *middle)
-        self.metres = None if area is None else float(np.sqrt(area[0]))
+    def _pages(self, address: str) -> list[str]:
+        """A TIFF's pages of full size. Smaller ones are thumbnails."""
+        file = self._file(address)
+        shape, count = file.shape, len(file.tags(ns="SUBDATASETS")) // 2
+        every = (f"GTIFF_DIR:{number + 1}:{address}" for number in range(count))
+        pages = [page for page in every if self._file(page).shape == shape]
+        if len(pages) > 1 and any(self._file(page).count > 1 for page in pages):
+            raise ImageError(
+                f"{self.name} holds {len(pages)} pages of several bands each. Save one by itself."
+            )
+        return pages
 
-    def _with_own_scale(self, band: Band) -> Band:
-        """A file's own scale means reflectance where it brings whole numbers down to about 1."""
-        file = self._file(band.address)
-        scale, offset = file.scales[band.number - 1], file.offsets[band.number - 1]
-        own = units_of(file.dtypes[0]) == units_of("uint16") and 0 < scale <= 1e-3 and abs(offset) < 1
-        return band._replace(to_reflectance=band.to_reflectance or ((scale, offset) if own else None))
+    def _described(self, band: Band) -> Band:
+        """With what its own file says of it."""
+        if self._palette is not None:
+            return band
+        file, index = self._file(band.address), band.number - 1
+        own = reflectance_scaling(file.dtypes[index], file.scales[index], file.offsets[index])
+        nodata = file.nodatavals[index]
+        nodata = None if nodata is None or np.isnan(nodata) else nodata
+        return band._replace(to_reflectance=own or band.to_reflectance, nodata=nodata)
+
+    def _look_at(self, address: str) -> list[Path]:
+        """Note a file's masks and types, and list the files that it is made of."""
+        file = self._file(address)
+        self._dtypes[address] = file.dtypes
+        by_value = {MaskFlags.all_valid, MaskFlags.alpha, MaskFlags.nodata}
+        self._masks[address] = [
+            number for number, flags in enumerate(file.mask_flag_enums, 1) if by_value.isdisjoint(flags)
+        ]
+        return [Path(each) for each in _parts(file, set())]
+
+    def _take_grid(self, numbers: Sequence[int]) -> None:
+        with reading(self.name, self.is_remote):
+            addresses = dict.fromkeys(self.bands[number].address for number in numbers)
+            address = max(addresses, key=lambda each: self._file(each).width)
+            file = self._file(address)
+            if file.transform.is_identity:
+                self.unrectified, crs = bool(file.gcps[0] or file.rpcs), None
+            else:
+                crs = file.crs or self._crs_beside(Path(address))
+            compression = file.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", file.driver)
+            self.is_lossy = bool(re.search("JPEG|WEBP|JXL", compression))
+            self.has_overviews = bool(file.overviews(1)) and file.driver != "JPEG"
+            dtype = self._dtypes[address][self.bands[numbers[0]].number - 1]
+            self._place(file.shape, crs, file.transform, dtype if self._palette is None else "uint8")
+
+    def _crs_beside(self, path: Path) -> CRS | None:
+        """GDAL reads a picture's world file, and not the .prj that goes with it."""
+        for file in (path.with_suffix(".prj"), path.with_suffix(".PRJ"), Path(f"{path}.prj")):
+            if file.is_file():
+                self.files = list(dict.fromkeys([*self.files, file]))
+                try:
+                    return CRS.from_user_input(
+                        file.read_text("utf-8-sig").strip(), morph_from_esri_dialect=True
+                    )
+                except ValueError as error:
+                    raise ImageError(f"{file} holds no coordinate system. Correct or remove it.") from error
+        return None
+
+
+def _glimpse(file: Any, number: int) -> np.ndarray:
+    """Some pixels from all over a band, at a cost that does not grow with it."""
+    if file.width * file.height <= 2048**2 or file.overviews(number):
+        return np.asarray(file.read(number, out_shape=(min(file.height, 256), min(file.width, 256))))
+    corners = [(file.width * x // 5, file.height * y // 5) for y in range(1, 5) for x in range(1, 5)]
+    return np.concatenate([file.read(number, window=Window(x, y, 32, 32)).ravel() for x, y in corners])
+
+
+def _parts(file: Any, seen: set[str]) -> list[str]:
+    """The files of a raster, through VRTs of VRTs. One that is cut off is refused."""
+    if file.driver in ("ENVI", "EHdr"):
+        _require_whole(file)
+    parts = [part for part in file.files if part not in seen]
+    seen.update(parts)
+    for part in parts[1:] if file.driver == "VRT" else ():
+        path = Path(part)
+        if path.is_file() and (path.suffix.lower() == ".vrt" or path.with_suffix(".hdr").is_file()):
+            with rasterio.open(part) as inner:
+                parts = parts + _parts(inner, seen)
+    return parts
+
+
+def _require_whole(file: Any) -> None:
+    """GDAL reads the missing part of a raw file as zeros."""
+    header, path = file.tags(ns="ENVI"), Path(file.name)
+    bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8 * np.dtype(file.dtypes[0]).itemsize))
+    needed = int(header.get("header_offset", 0)) + file.width * file.height * file.count * bits // 8
+    if header.get("file_compression", "0") == "0" and path.is_file() and path.stat().st_size < needed:
+        raise ImageError(
+            f"{path} is cut off: it has {path.stat().st_size:,} bytes, and its header describes {needed:,}. "
+            "Copy or download it again."
+        )

@@ -14,6 +14,7 @@ from skyshot.features.extractor import Extractor, LazyFeatures
 from skyshot.imagery.chips import Chip, require_usable, sample_rasters
 from skyshot.imagery.display import Display, fit_display
 from skyshot.imagery.profile import ImageryProfile
+from skyshot.imagery.statistics import Statistics
 from skyshot.methods.head import Examples, Head
 from skyshot.model.chip_model import ChipModel
 from skyshot.model.known_images import KnownImages
@@ -35,11 +36,12 @@ def fit_model(
     unlabelled: Sequence[Chip] = (),
     classes: Sequence[ClassInfo] = (),
     display: Display | None = None,
+    imagery: ImageryProfile | None = None,
 ) -> ChipModel:
     """Classes without images stay in the model, to be told by their names.
 
     `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
-    `display` is fitted on the shots, unless it is given because they are only part of the imagery.
+    `display` and `imagery` are fitted on the shots, unless given because those are only part of the imagery.
     """
     kind, classes, seen = recipe.head_class, list(classes or data.classes), data.present()
     check_classes(classes)
@@ -51,8 +53,11 @@ def fit_model(
         raise UsageError(f"{recipe.method} needs images of at least two classes. Label some of another.")
     shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
     display = display or fit_display(sample_rasters(shots.chips), recipe.reading)
-    imagery = profile_of(shots.chips, display)
-    require_usable([*shots.chips, *unlabelled], partial(imagery.check_chip, display=display))
+    imagery = imagery or profile_of(shots.chips, display)
+    require_usable(shots.chips, partial(imagery.check_chip, display=display, is_training=True))
+    if not imagery.statistics:
+        imagery = replace(imagery, statistics=Statistics.of_chips(sample_rasters(shots.chips), display))
+    require_usable(unlabelled, partial(imagery.check_chip, display=display))
 
     summaries = [chip.summary for chip in shots.chips]
     tile = round(median((each.width * each.height) ** 0.5 for each in summaries))

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skyshot.datasets.classes import ClassSpec, parse_classes
 from skyshot.datasets.labelled import Labelled
 from skyshot.imagery.chips import Chip
-from skyshot.imagery.display import Display, fit_display
+from skyshot.imagery.display import Display
+from skyshot.imagery.matching import open_for_fit
+from skyshot.imagery.opening import SceneLike
 from skyshot.imagery.profile import ImageryProfile
-from skyshot.imagery.scenes import open_scenes
 from skyshot.model.fitting import fit_model
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
-from skyshot.support.files import companions
+
+if TYPE_CHECKING:
+    from skyshot.datasets.shapes import CrsLike
+    from skyshot.datasets.sources import ShapeSource
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class Training:
     files: Sequence[Path] = ()
     """The inputs, which no output may replace."""
     display: Display | None = None
-    """Given where the chips are only part of a scene, on the whole of which it was fitted."""
+    imagery: ImageryProfile | None = None
+    """Both are given where the chips are only part of some scenes, on the whole of which they were fitted."""
 
     def among(self, classes: ClassSpec | None) -> "Training":
         """With these classes, if any are given. Those without images go by name."""
@@ -35,19 +41,31 @@ class Training:
         return replace(self, data=self.data.narrowed(chosen), recipe=replace(self.recipe, classes=chosen))
 
     def fit(self, unlabelled: Sequence[Chip] = ()) -> Model:
-        return fit_model(self.data, self.recipe, unlabelled, display=self.display)
+        return fit_model(self.data, self.recipe, unlabelled, display=self.display, imagery=self.imagery)
 
 
 def training_on_scene(
-    paths: Sequence[Path], labels: Path, field: str | None, tile: int | None, recipe: Recipe
+    paths: Sequence[SceneLike],
+    labels: "ShapeSource",
+    field: str | None,
+    tile: int | None,
+    recipe: Recipe,
+    crs: "CrsLike" = None,
 ) -> Training:
-    """Chips cut from a scene, at the shapes that were drawn on it."""
+    """Chips cut from some scenes, at the shapes that were drawn on them."""
     # The readers of shapes are slow to import, and a fit on chips does without them.
     from skyshot.datasets.scene_labels import cut_chips
+    from skyshot.datasets.sources import files_of
     from skyshot.mapping.tiles.grid import usual_tile
+    from skyshot.workflows.several_scenes import cut_from_each
 
-    [(scene, overview)] = open_scenes(paths, recipe.reading)
-    ImageryProfile().check_scene(overview, scene.name, Display().overridden(recipe.reading))
-    chips = cut_chips(scene, labels, field, usual_tile(scene) if tile is None else tile)
-    display = fit_display([(scene.name, overview)], recipe.reading)
-    return Training(chips, recipe, [*scene.files, *companions(labels)], display)
+    opened = open_for_fit(paths, recipe.reading)
+    first, *others = scenes = opened.scenes
+    tile = usual_tile(first) if tile is None else tile
+    chips = (
+        cut_from_each(scenes, labels, field, tile, crs)
+        if others
+        else cut_chips(first, labels, field, tile, crs)
+    )
+    files = [*(file for scene in scenes for file in scene.files), *files_of(labels)]
+    return Training(chips, recipe, files, opened.display, opened.profile)

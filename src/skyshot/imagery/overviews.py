@@ -1,0 +1,56 @@
+"""A look at all of a scene, at a cost that does not grow with it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from rasterio.windows import Window
+
+from skyshot.imagery.raster import Raster
+from skyshot.imagery.source import Shape, Source
+
+MOST_VALUES = 2**24
+# Thinning a file without overviews reads all of it, so a larger one is seen in patches.
+MOST_PIXELS_READ, MOST_PIXELS_FETCHED = 6000**2, 2000**2
+PATCHES_A_SIDE, REMOTE_PATCHES_A_SIDE = 10, 4
+PATCH = 64
+
+
+class Patches(NamedTuple):
+    """The rows and columns of a scene that its overview holds."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+def overview_shape(source: Source, side: int) -> Shape:
+    side = min(side, round((MOST_VALUES / len(source.bands)) ** 0.5))
+    thinning = max(1, max(source.width, source.height) / side)
+    return max(1, round(source.height / thinning)), max(1, round(source.width / thinning))
+
+
+def read_overview(source: Source, side: int) -> tuple[Raster, Patches | None]:
+    """Stored values: every so many pixels, or patches from all over, side by side."""
+    limit = MOST_PIXELS_FETCHED if source.is_remote else MOST_PIXELS_READ
+    shape = overview_shape(source, side)
+    if source.has_overviews or source.width * source.height <= limit:
+        return source.stored(source.whole, shape), None
+    count = min(REMOTE_PATCHES_A_SIDE if source.is_remote else PATCHES_A_SIDE, max(2, max(shape) // PATCH))
+    downs, acrosses = _spans(source.height, count), _spans(source.width, count)
+    parts = [[source.stored(Window.from_slices(down, across)) for across in acrosses] for down in downs]
+    values = np.concatenate([np.concatenate([part.values for part in row], axis=1) for row in parts])
+    valid = np.block(
+        [
+            [np.ones(each.values.shape[:2], bool) if each.valid is None else each.valid for each in row]
+            for row in parts
+        ]
+    )
+    rows, columns = (np.concatenate([np.arange(*span) for span in spans]) for spans in (downs, acrosses))
+    return replace(parts[0][0], values=values, valid=None).hiding(~valid), Patches(rows, columns)
+
+
+def _spans(length: int, count: int) -> list[tuple[int, int]]:
+    """From one edge to the other, and each within one of a file's blocks."""
+    starts = np.linspace(0, max(0, length - PATCH), count).astype(int)
+    starts[:-1] -= starts[:-1] % PATCH
+    return [(start, min(start + PATCH, length)) for start in np.unique(starts).tolist()]
