@@ -30,7 +30,11 @@ from skyshot.workflows.inputs import Images, as_chips, as_labelled, as_scenes, f
 from skyshot.workflows.models import NAMES_METHOD, model_from_file, model_from_names
 
 if TYPE_CHECKING:
-    from skyshot.mapping.output.areas import ClassArea
+    from skyshot.datasets.shapes import CrsLike
+    from skyshot.datasets.sources import ShapeSource
+    from skyshot.imagery.opening import SceneLike
+
+    Scenes = SceneLike | Iterable[SceneLike]
 
 PathLike = str | os.PathLike[str]
 
@@ -115,57 +119,70 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def fit_scene(
         self,
-        scene: PathLike | Iterable[PathLike],
-        labels: PathLike,
+        scene: "Scenes",
+        labels: "ShapeSource",
         label_field: str | None = None,
         tile: int | None = None,
         unlabelled: Images = (),
+        crs: "CrsLike" = None,
     ) -> Self:
-        """Fit on a scene, at the shapes that were drawn on it.
+        """Fit on a scene, at the places that were labelled on it.
 
         Parameters
         ----------
-        scene : one or more rasters or products.
-        labels : a GIS file of points, lines or polygons, or a table of coordinates.
+        scene : one or more rasters, products, addresses or xarray DataArrays.
+        labels : a GIS file, "FILE:LAYER", a table of coordinates, a GeoDataFrame or a raster of classes.
         label_field : their column of labels, if it is not plain which.
-        tile : the side in pixels of the chips that are cut.
-        unlabelled : more images, without labels, to learn from too.
+        tile : a side in pixels, to classify tiles of that size. By default each pixel gets its own class.
+        unlabelled : more images, without labels, for a model of tiles to learn from too.
+        crs : the coordinate system of labels that state none.
         """
-        training = training_on_scene(as_scenes(scene), Path(labels), label_field, tile, self._recipe())
+        training = training_on_scene(as_scenes(scene), labels, label_field, tile, self._recipe(), crs)
         self.model_ = training.among(self.classes).fit(as_chips(unlabelled))
         return self
 
     def map(
         self,
-        scenes: PathLike | Iterable[PathLike],
-        output: PathLike,
+        scenes: "Scenes",
+        output: PathLike | None = None,
         *,
         tile: int | None = None,
         stride: int | None = None,
-        aoi: PathLike | None = None,
-        mask: PathLike | None = None,
+        aoi: "ShapeSource | None" = None,
+        mask: "ShapeSource | None" = None,
+        crs: "CrsLike" = None,
         min_confidence: float = 0,
+        min_area: float = 0,
+        probabilities: PathLike | None = None,
         scheduler: str | None = None,
         overwrite: bool = False,
-    ) -> "list[ClassArea]":
-        """Write a map, and return each class's area.
+    ) -> Any:
+        """Write a map and return each class's area, or with no `output`, return the map as an xarray Dataset.
 
         Parameters
         ----------
-        scenes : one or more rasters or products.
+        scenes : one or more rasters, products, addresses or xarray DataArrays.
         output : a .tif, .gpkg or .geojson file.
-        tile : the side of a window in pixels. By default it has the size of the model's chips on the ground.
-        stride : the step between windows. The tile by default.
+        tile : the side of a tile in pixels. With names alone, it asks for tiles in place of pixels.
+        stride : the step between tiles. The tile by default.
         aoi : polygons outside which nothing is mapped.
         mask : polygons to leave out, or a raster that is not 0 where they are.
+        crs : the coordinate system of an `aoi` or `mask` that states none.
         min_confidence : from 0 to 1. Places under it are marked unsure.
+        min_area : in hectares. Smaller patches join their largest neighbour.
+        probabilities : a GeoTIFF to write too, with a band for each class.
         scheduler : the address of a Dask cluster to spread the work over.
         overwrite : whether to replace an existing map.
         """
-        from skyshot.mapping.maps import MapOptions, make_map
+        from skyshot.mapping.maps import make_map
+        from skyshot.mapping.options import MapOptions
 
-        inside, hidden = (Path(each) if each else None for each in (aoi, mask))
-        options = MapOptions(tile, stride, inside, hidden, min_confidence, scheduler, overwrite)
+        also = Path(probabilities) if probabilities else None
+        options = MapOptions(
+            tile, stride, aoi, mask, min_confidence, scheduler, overwrite, also, min_area, crs
+        )
+        if output is None:
+            return make_map(self._fitted(), as_scenes(scenes), None, options)
         return make_map(self._fitted(), as_scenes(scenes), Path(output), options)
 
     @property

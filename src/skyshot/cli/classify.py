@@ -27,7 +27,7 @@ def demo(
 
 def fit(
     data: Annotated[
-        list[Path],
+        list[str],
         Argument(metavar="DATA | SCENE...", help=f"{options.DATA_HELP} With --labels, one or more scenes."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
@@ -48,10 +48,14 @@ def fit(
         ),
     ] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Points or polygons on DATA, which is then a raster.")
+        str | None,
+        Option(metavar="FILE[:LAYER]", help="Points, lines, polygons or a raster of classes on the scenes."),
     ] = None,
+    crs: options.Crs = None,
     label_field: Annotated[str | None, Option(metavar="NAME", help="Their column of labels.")] = None,
-    tile: options.Tile = None,
+    tile: Annotated[
+        int | None, Option(min=1, metavar="PIXELS", help="Classify tiles of this side, and not each pixel.")
+    ] = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
@@ -71,13 +75,14 @@ def fit(
     recipe = Recipe(*chosen, shots, seed, ReadOptions.parse(bands, scale, nodata=nodata), speed)
     pool, sheet = find_images(unlabelled or []), output.with_suffix(".chips.png")
     if labels:
-        training = training_on_scene(data, labels, label_field, tile, recipe)
-    elif tile or label_field or nodata or len(data) > 1:
-        raise UsageError("Several scenes, --tile, --label-field and --nodata go with --labels.")
+        training = training_on_scene(data, labels, label_field, tile, recipe, crs)
+    elif tile or label_field or nodata or crs or len(data) > 1:
+        raise UsageError("Several scenes, --tile, --label-field, --crs and --nodata go with --labels.")
     else:
         dataset = open_dataset(data[0])
         training = Training(dataset.train, recipe, dataset.files)
-    for file in (output, sheet) if labels else (output,):
+    suspects = output.with_suffix(".suspects.gpkg") if training.by_the_pixel else None
+    for file in filter(None, (output, sheet if labels else None, suspects)):
         check_output(file, overwrite, [*training.files, *pool, classes, *options.weight_files(backbone)])
     training = training.among(classes)
     console.print(classes_table(training.data, shots))
@@ -93,7 +98,13 @@ def fit(
             training.data.few_shot(shots, seed) if shots else training.data, model.display, sheet
         )
         log.info(f"{sheet} shows the chips that each class was given.")
-    log.info(f"Wrote {output}, at --speed {model.recipe.speed}.")
+    if suspects:
+        from skyshot.report.suspects import write_suspects
+
+        write_suspects(model.review, suspects)
+        if model.review and model.review.suspects:
+            log.info(f"{suspects} has the labels that look wrong, as points.")
+    log.info(f"Wrote {output}, {'a pixel model' if suspects else f'at --speed {model.recipe.speed}'}.")
 
 
 def predict(

@@ -45,10 +45,18 @@ Scale = Annotated[str | None, Option(metavar="LOW,HIGH", help="The values to sho
 Nodata = Annotated[
     str | None, Option(metavar="VALUE|none", help="A scene's fill value, or none if every value is data.")
 ]
+Crs = Annotated[
+    str | None, Option("--crs", metavar="CRS", help="That of shapes which state none, such as EPSG:32633.")
+]
 AnyResolution = Annotated[
     bool, Option("--any-resolution", help="Accept chips of another size on the ground than the model's.")
 ]
-Tile = Annotated[int | None, Option(min=1, metavar="PIXELS", help="The side of a window of a scene.")]
+Tile = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="PIXELS", help="With names alone, classify tiles of this side, and not each pixel."
+    ),
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")]
 Speed = Annotated[
     str | None,

@@ -12,7 +12,7 @@ import shapely
 
 from skyshot.datasets.class_raster import NO_CLASS, ClassRaster
 from skyshot.datasets.classes import label_order
-from skyshot.datasets.scene_labels import data_test
+from skyshot.datasets.scene_labels import data_test, picture_key
 from skyshot.datasets.shapes import CrsLike
 from skyshot.datasets.sources import ShapeSource, raster_path
 from skyshot.datasets.training_places import TrainingPlaces
@@ -89,11 +89,6 @@ def labels_of_features(
             TrainingPlaces.of_shapes([each.geometry for each, _ in mine], scene, picture_key(scene))
         )
     return PixelLabels(marks, TrainingPlaces.joined(places))
-
-
-def picture_key(scene: Scene) -> str:
-    """What tells a scene with no coordinate system from others of its size."""
-    return "" if scene.crs else scene.read(scene.window_at(scene.width // 2, scene.height // 2, 32)).digest()
 
 
 def _pixels_a_class(classes: int) -> int:

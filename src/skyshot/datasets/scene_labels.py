@@ -16,6 +16,7 @@ from skyshot.datasets.classes import classes_of, label_order
 from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.shapes import CrsLike
 from skyshot.datasets.sources import ShapeSource
+from skyshot.datasets.training_places import TrainingPlaces
 from skyshot.datasets.vectors import Feature, place_labels
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.raster import check_chip_size
@@ -57,6 +58,22 @@ def cut_chips(
     ]
     labels = [feature.label for feature, _ in cuts]
     return Labelled.of(chips, labels, classes_of(sorted(set(labels), key=label_order)))
+
+
+def places_of(chips: Sequence[Chip], scenes: Sequence[Scene]) -> TrainingPlaces:
+    """The ground that some chips of these scenes cover."""
+    cutouts = [chip.source for chip in chips if isinstance(chip.source, Cutout)]
+    places = []
+    for scene in scenes:
+        ranges = (each.window.toranges() for each in cutouts if each.scene is scene)
+        boxes = [shapely.box(left, top, right, bottom) for (top, bottom), (left, right) in ranges]
+        places.append(TrainingPlaces.of_shapes(boxes, scene, picture_key(scene)))
+    return TrainingPlaces.joined(places)
+
+
+def picture_key(scene: Scene) -> str:
+    """What tells a scene with no coordinate system from others of its size."""
+    return "" if scene.crs else scene.read(scene.window_at(scene.width // 2, scene.height // 2, 32)).digest()
 
 
 def data_test(scene: Scene) -> Callable[[Place], bool]:

@@ -6,6 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from skyshot.datasets.scene_labels import picture_key
+from skyshot.datasets.training_places import TAG, TrainingPlaces
+from skyshot.imagery.opening import SceneLike
 from skyshot.imagery.scenes import Scene, open_scenes
 from skyshot.imagery.sources import close_files
 from skyshot.mapping.coverage import Coverage
@@ -17,9 +20,9 @@ from skyshot.mapping.output.canvas import Canvas
 from skyshot.mapping.output.files import check_files, output_files
 from skyshot.mapping.output.legend import make_legend
 from skyshot.mapping.output.writer import MapWriter
+from skyshot.mapping.pixels.pixel_map import PixelMap
 from skyshot.mapping.suiting import suit
 from skyshot.mapping.tiles.tile_map import TileMap
-from skyshot.mapping.pixels.pixel_map import PixelMap
 from skyshot.model.chip_model import ChipModel
 from skyshot.model.model import Model
 from skyshot.model.pixel_fitting import works_by_the_pixel
@@ -32,11 +35,13 @@ if TYPE_CHECKING:
 
 
 @overload
-def make_map(model: Model, paths: Sequence[Path], output: Path, options: MapOptions) -> list[ClassArea]: ...
-@overload
-def make_map(model: Model, paths: Sequence[Path], output: None, options: MapOptions) -> "Dataset": ...
 def make_map(
-    model: Model, paths: Sequence[Path], output: Path | None, options: MapOptions
+    model: Model, paths: Sequence[SceneLike], output: Path, options: MapOptions
+) -> list[ClassArea]: ...
+@overload
+def make_map(model: Model, paths: Sequence[SceneLike], output: None, options: MapOptions) -> "Dataset": ...
+def make_map(
+    model: Model, paths: Sequence[SceneLike], output: Path | None, options: MapOptions
 ) -> "list[ClassArea] | Dataset":
     """Write a map and return each class's area. With no `output`, return the map itself."""
     files = output_files(output, options.probabilities)
@@ -52,7 +57,9 @@ def make_map(
             files, options.overwrite, [file for each in (*scenes, *exclusions) for file in each.files]
         )
         legend = make_legend(model.classes, unsure=options.min_confidence > 0)
-        writer = MapWriter(scenes, legend, len(model.classes), files, options.min_area)
+        places = TrainingPlaces.from_tag(model.places).for_picture(picture_key(scenes[0]))
+        tags = {TAG: places.to_tag()} if places else {}
+        writer = MapWriter(scenes, legend, len(model.classes), files, options.min_area, tags)
 
         model.check_classes()
         model, coverages, suited = suit(model, coverages, overviews)
@@ -90,11 +97,7 @@ def _coverages(scenes: Sequence[Scene], options: MapOptions) -> list[Coverage]:
 def _identity(coverage: Coverage) -> object:
     """Changes whenever what a scene's windows show may have."""
     exclusions = [each and (each.digest or _stamps(each.files)) for each in (coverage.aoi, coverage.mask)]
-    return _scene_identity(coverage.scene), exclusions
-
-
-def _scene_identity(scene: Scene) -> object:
-    return _stamps(scene.files), scene.source.bands
+    return coverage.scene.identity, exclusions
 
 
 def _stamps(files: Iterable[Path]) -> list[object]:

@@ -48,7 +48,10 @@ class PixelFitter:
         recipe: Recipe,
     ) -> None:
         kept = {key: value for key, value in recipe.settings.items() if key != "second_encoder"}
-        self.recipe, self.imagery = replace(recipe, speed="exact", settings=kept), replace(imagery, ground=None)
+        self.recipe, self.imagery = (
+            replace(recipe, speed="exact", settings=kept),
+            replace(imagery, ground=None),
+        )
         self.extractor = Extractor([open_encoder(EncoderSpec(recipe.backbone))], display)
         encoder = TokenEncoder.of(self.extractor.encoders)
         self.text = TextEncoder(encoder.encoder.backbone)

@@ -18,7 +18,7 @@ def classes_table(data: Labelled, shots: int | None = None) -> Table:
         (each.label, each.name or "(no name)", min(counts[index], shots or counts[index]) or "name only")
         for index, each in enumerate(data.classes)
     )
-    return table(["label", "read as", "images"], rows)
+    return table(["label", "read as", "examples"], rows)
 
 
 def evaluation_table(summary: dict[str, Any]) -> Table:

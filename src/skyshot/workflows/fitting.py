@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from skyshot.datasets.classes import ClassSpec, parse_classes
 from skyshot.datasets.labelled import Labelled
@@ -33,6 +33,9 @@ class Training:
     imagery: ImageryProfile | None = None
     """Both are given where the chips are only part of some scenes, on the whole of which they were fitted."""
 
+    places: str = ""
+    by_the_pixel: ClassVar[bool] = False
+
     def among(self, classes: ClassSpec | None) -> "Training":
         """With these classes, if any are given. Those without images go by name."""
         if classes is None:
@@ -41,7 +44,8 @@ class Training:
         return replace(self, data=self.data.narrowed(chosen), recipe=replace(self.recipe, classes=chosen))
 
     def fit(self, unlabelled: Sequence[Chip] = ()) -> Model:
-        return fit_model(self.data, self.recipe, unlabelled, display=self.display, imagery=self.imagery)
+        model = fit_model(self.data, self.recipe, unlabelled, display=self.display, imagery=self.imagery)
+        return replace(model, places=self.places if self.recipe.head_class.learns else "")
 
 
 def training_on_scene(
@@ -52,13 +56,17 @@ def training_on_scene(
     recipe: Recipe,
     crs: "CrsLike" = None,
 ) -> Training:
-    """Chips cut from some scenes, at the shapes that were drawn on them."""
+    """The labels on some scenes: as pixels, or with a `tile` or a method that needs them, as chips."""
     # The readers of shapes are slow to import, and a fit on chips does without them.
-    from skyshot.datasets.scene_labels import cut_chips
+    from skyshot.datasets.scene_labels import cut_chips, places_of
     from skyshot.datasets.sources import files_of
     from skyshot.mapping.tiles.grid import usual_tile
+    from skyshot.model.pixel_fitting import works_by_the_pixel
+    from skyshot.workflows.pixel_fitting import pixel_training
     from skyshot.workflows.several_scenes import cut_from_each
 
+    if tile is None and works_by_the_pixel(recipe):
+        return pixel_training(paths, labels, field, recipe, crs)
     opened = open_for_fit(paths, recipe.reading)
     first, *others = scenes = opened.scenes
     tile = usual_tile(first) if tile is None else tile
@@ -68,4 +76,6 @@ def training_on_scene(
         else cut_chips(first, labels, field, tile, crs)
     )
     files = [*(file for scene in scenes for file in scene.files), *files_of(labels)]
-    return Training(chips, recipe, files, opened.display, opened.profile)
+    return Training(
+        chips, recipe, files, opened.display, opened.profile, places_of(chips.chips, scenes).to_tag()
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from rasterio import warp
 
-from skyshot.datasets.classes import classes_of
+from skyshot.datasets.classes import check_classes, classes_of
 from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.pixel_labels import Mark, PixelLabels, read_pixel_labels
 from skyshot.datasets.shapes import CrsLike
@@ -19,7 +19,7 @@ from skyshot.imagery.scenes import Cutout, Scene
 from skyshot.model.pixel_fitting import PixelFitter
 from skyshot.model.pixel_model import PixelModel
 from skyshot.model.recipe import Recipe
-from skyshot.support.errors import UsageError, some
+from skyshot.support.errors import some
 from skyshot.support.progress import log
 from skyshot.workflows.fitting import Training
 
@@ -32,15 +32,20 @@ PIXEL_SETTINGS = ("penalty", "template")
 class PixelTraining(Training):
     """Its `data` has a small chip for each mark, by which the marks are counted, chosen and shown."""
 
+    by_the_pixel = True
     opened: TrainingScenes
     labels: PixelLabels
     marks: Mapping[Chip, Mark]
 
     def fit(self, unlabelled: Sequence[Chip] = ()) -> PixelModel:
         data, recipe, opened = self.data, self.recipe, self.opened
-        if recipe.head_class.learns and len(data.present()) < 2 and len(data.classes) < 2:
-            raise UsageError(f"{recipe.method} needs labels of at least two classes. Label some of another.")
-        unused = [*(key for key in recipe.settings if key not in PIXEL_SETTINGS)]
+        check_classes(data.classes)
+        defaults = recipe.head_class.settings_class.model_fields
+        unused = [
+            key
+            for key, value in recipe.full_settings()
+            if key not in PIXEL_SETTINGS and value != defaults[key].default
+        ]
         unused += ["`speed=`"] * (recipe.speed == "fast") + ["`unlabelled=`"] * bool(unlabelled)
         if unused:
             log.warning(f"Only a model of tiles, which `tile=` gives, uses {some(unused)}. Passed over.")
@@ -51,7 +56,9 @@ class PixelTraining(Training):
         if model.review:
             doubted = {suspect.image for suspect in model.review.suspects}
             model.review.coordinates = {
-                mark.name: _coordinates(mark, opened.scenes[mark.scene]) for mark in marks if mark.name in doubted
+                mark.name: _coordinates(mark, opened.scenes[mark.scene])
+                for mark in marks
+                if mark.name in doubted
             }
             model.review.in_degrees = bool(opened.scenes[0].crs)
         return model

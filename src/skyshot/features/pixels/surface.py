@@ -52,6 +52,7 @@ class Surface:
 
     def bands(self, raster: Raster) -> tuple[Tensor, Tensor]:
         """Bands × rows × columns in the model's units, and which pixels hold data."""
+        raster = raster.shifted(self.display.shift(raster.offset))
         values = torch.from_numpy(
             np.array(np.moveaxis(raster.bands(self.numbers), 2, 0), np.float32, order="C")
         )

@@ -50,7 +50,7 @@ def write_draft(
                 filled[block] = Window(*corner, columns[-1] + 1 - columns[0], rows[-1] + 1 - rows[0])
                 pixels = pixels.astype(dtype, copy=False)
                 out.write(pixels, window=block)
-                count += np.count_nonzero(pixels)
+                count += int(np.count_nonzero(pixels))
     draft = Draft(path, grid, filled)
     # On a full disk, GDAL may fail without saying so.
     if sum(np.count_nonzero(pixels) for _, pixels in draft.read(list(range(1, planes + 1)))) != count:

@@ -1,6 +1,6 @@
 """The map and its probabilities as GeoTIFFs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,14 @@ from skyshot.mapping.output.legend import Entry, code_table, gdal_sidecar
 NO_PROBABILITY = 255
 
 
-def write_classes(draft: Draft, legend: Sequence[Entry], path: Path, sidecar: Path) -> None:
+def write_classes(
+    draft: Draft, legend: Sequence[Entry], path: Path, sidecar: Path, tags: Mapping[str, str]
+) -> None:
     codes = code_table(legend)
     with template(path, draft.grid, 2, codes.dtype, nodata=0, photometric="palette") as out:
         out.write_colormap(1, {0: (0, 0, 0), **{entry.code: entry.rgb for entry in legend}})
         out.descriptions = ("class", "confidence")
+        out.update_tags(**tags)
         out.update_tags(1, **{f"CLASS_{entry.code}": entry.label for entry in legend})
     _write_sidecar(path, draft.grid, legend, sidecar)
     with rasterio.open(draft.path) as file:

@@ -37,16 +37,14 @@ def draw_preview(
     shares: Sequence[tuple[Entry, float]],
     path: Path,
 ) -> None:
-    # A small area of interest would be a speck in the whole scene.
-    closer = (
-        len(canvases) == 1
-        and 4 * draft.extent.width * draft.extent.height < draft.grid.width * draft.grid.height
-    )
-    window = draft.extent if closer else Window(0, 0, draft.grid.width, draft.grid.height)
-    view = _north_up(draft.grid.part(window))
+    whole, extent = Window(0, 0, draft.grid.width, draft.grid.height), draft.extent
+    # A small area of interest would be a speck in the whole scene, and a blur in its overview.
+    closer = 4 * _pixels(extent) < _pixels(whole)
+    reread = closer and len(canvases) == 1 and _pixels(extent) <= 4 * sum(map(_pixels, draft.filled))
+    view = _north_up(draft.grid.part(extent if closer else whole))
     imagery = Image.new("RGBA", (view.width, view.height), "white")
     for canvas in canvases:
-        imagery.alpha_composite(_imagery(canvas, window if closer else None, display, view))
+        imagery.alpha_composite(_imagery(canvas, extent if reread else None, display, view))
     palette = np.array([(0, 0, 0, 0), *((*entry.rgb, OPACITY) for entry, _ in shares)], np.uint8)
     painted = Image.alpha_composite(imagery, Image.fromarray(palette[_positions(draft, view)]))
 
@@ -56,6 +54,10 @@ def draw_preview(
         picture.paste(panel, (MARGIN + index * (PANEL + MARGIN) + (PANEL - view.width) // 2, MARGIN))
     picture.paste(legend, (0, view.height + 2 * MARGIN))
     picture.save(path, "png", compress_level=1)
+
+
+def _pixels(window: Window) -> int:
+    return window.width * window.height
 
 
 def _north_up(grid: Grid) -> Grid:

@@ -29,8 +29,8 @@ class Sieve:
         areas = _row_areas(grid)
         if areas is None:
             raise UsageError(
-                f"`min_area=` is in hectares, and {name} has no coordinate system that places all of it on Earth. "
-                "Georeference it, or leave that out."
+                f"`min_area=` is in hectares, and {name} has no coordinate system that places all of it on "
+                "Earth. Georeference it, or leave that out."
             )
         self.row_weights = np.maximum(1, np.round(PIXEL * areas / areas.max()))
         self.least = round(PIXEL * hectares * HECTARE / areas.max())

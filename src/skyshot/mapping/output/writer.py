@@ -1,7 +1,7 @@
 """From painted scenes to the finished map. Its files are built aside, and only then put in place."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,8 +34,15 @@ class MapWriter:
     """It is made before any long work, and refuses then what it could not write afterwards."""
 
     def __init__(
-        self, scenes: Sequence[Scene], legend: Sequence[Entry], classes: int, files: Files, min_area: float
+        self,
+        scenes: Sequence[Scene],
+        legend: Sequence[Entry],
+        classes: int,
+        files: Files,
+        min_area: float,
+        tags: Mapping[str, str],
     ) -> None:
+        self.tags = tags
         self.legend, self.classes, self.files, self.grid = legend, classes, files, common_grid(scenes)
         self.sieve = Sieve(self.grid, min_area, scenes[0].name) if min_area else None
         if "map" not in files:
@@ -78,7 +85,7 @@ class MapWriter:
 
     def _write_map(self, draft: Draft, built: Files) -> None:
         if "style" in built:
-            write_classes(draft, self.legend, built["map"], built["names"])
+            write_classes(draft, self.legend, built["map"], built["names"], self.tags)
             built["style"].write_bytes(qgis_style(self.legend))
         else:
             write_polygons(draft, self.legend, built["map"], self.files["map"].stem)

@@ -40,7 +40,9 @@ class BlockJob(NamedTuple):
 def score_windows(shared: Shared, job: WindowJob) -> list[bytes]:
     """Each window's token scores. They are empty where it holds no data."""
     found = shared.surfaces[job.scene].tokens(job.windows)
-    return [b"" if tokens is None else shared.probe.token_scores(tokens).numpy().tobytes() for tokens in found]
+    return [
+        b"" if tokens is None else shared.probe.token_scores(tokens).numpy().tobytes() for tokens in found
+    ]
 
 
 def paint_block(shared: Shared, job: BlockJob) -> bytes:
@@ -49,8 +51,12 @@ def paint_block(shared: Shared, job: BlockJob) -> bytes:
     if not usable.any():
         return b""
     span = context_of(surface.lattice, job.window)
-    logits = shared.probe.logits(torch.from_numpy(job.token_scores), surface.cell_features(shared.filters, span))
-    planes = as_planes(at_pixels(logits, surface.lattice, span, job.window), shared.min_confidence, shared.probabilities)
+    logits = shared.probe.logits(
+        torch.from_numpy(job.token_scores), surface.cell_features(shared.filters, span)
+    )
+    planes = as_planes(
+        at_pixels(logits, surface.lattice, span, job.window), shared.min_confidence, shared.probabilities
+    )
     return zlib.compress((planes * usable).tobytes(), 1)
 
 

@@ -50,16 +50,26 @@ class PixelMap:
     ) -> None:
         """A `model` that is not a pixel model is one of names alone, and is fitted to the scenes here."""
         if options.tile or options.stride:
-            log.info("A pixel model gives each pixel its own class, so `tile=` and `stride=` are passed over.")
+            log.info(
+                "A pixel model gives each pixel its own class, so `tile=` and `stride=` are passed over."
+            )
         scenes = [Masked(each) for each in coverages]
-        overviews = [each.masked(own, each.scene.whole) for each, own in zip(coverages, overviews, strict=True)]
+        overviews = [
+            each.masked(own, each.scene.whole) for each, own in zip(coverages, overviews, strict=True)
+        ]
         if not isinstance(model, PixelModel):
             fitter = PixelFitter(scenes, overviews, model.display, model.imagery, model.recipe)
             model = fitter.fit(NO_LABELS, model.classes)
         surfaces = [model.surface(scene) for scene in scenes]
         probe = model.probe_for(surfaces, overviews)
-        self.shared = Shared(coverages, surfaces, model.filters, probe, options.min_confidence, bool(options.probabilities))
-        self.scheduler, self.device, self.classes = options.scheduler, model.extractor.device, len(model.classes)
+        self.shared = Shared(
+            coverages, surfaces, model.filters, probe, options.min_confidence, bool(options.probabilities)
+        )
+        self.scheduler, self.device, self.classes = (
+            options.scheduler,
+            model.extractor.device,
+            len(model.classes),
+        )
         self.sides = [_block_side(surface, self.classes) for surface in surfaces]
         self.blocks = [_blocks(each, side) for each, side in zip(coverages, self.sides, strict=True)]
         self.key = "pixels", self.sides, self.shared[-2:]
@@ -77,22 +87,33 @@ class PixelMap:
             for results, job in zip(self._run(score_windows, batches, self.device), batches, strict=True):
                 journal.add(2 * job.scene, job.windows[0][0], [column for _, column in job.windows], results)
                 advance(len(results))
-        todo = [(scene, index) for scene, own in enumerate(self.blocks) for index in _lacking(journal, 2 * scene + 1, own)]
+        todo = [
+            (scene, index)
+            for scene, own in enumerate(self.blocks)
+            for index in _lacking(journal, 2 * scene + 1, own)
+        ]
         jobs = (self._block_job(journal, scene, self.blocks[scene][index]) for scene, index in todo)
         with progress("Mapping", len(todo)) as advance:
-            for result, (scene, (row, column)) in zip(self._run(paint_block, jobs, torch.device("cpu")), todo, strict=True):
+            for result, (scene, (row, column)) in zip(
+                self._run(paint_block, jobs, torch.device("cpu")), todo, strict=True
+            ):
                 journal.add(2 * scene + 1, row, [column], [result])
                 advance(1)
         return [partial(self._paint, journal, scene) for scene in range(len(self.blocks))]
 
-    def _run(self, work: Callable[[Shared, Any], Any], jobs: Iterable[Any], device: torch.device) -> Iterator[Any]:
+    def _run(
+        self, work: Callable[[Shared, Any], Any], jobs: Iterable[Any], device: torch.device
+    ) -> Iterator[Any]:
         if self.scheduler:
             return on_cluster(self.scheduler, work, self.shared, jobs)
         return parallel_map(partial(work, self.shared), jobs, device)
 
     def _window_jobs(self, scene: int, journal: Journal) -> Iterator[WindowJob]:
         lattice, step = self.shared.surfaces[scene].lattice, batch_size(self.device)
-        spans = (context_of(lattice, block).coarsened(lattice.window_cells) for block in self.blocks[scene].values())
+        spans = (
+            context_of(lattice, block).coarsened(lattice.window_cells)
+            for block in self.blocks[scene].values()
+        )
         needed = {index for span in spans for index in product(span.rows, span.columns)}
         for _, in_row in groupby(_lacking(journal, 2 * scene, needed), key=lambda index: index[0]):
             row = list(in_row)
@@ -123,7 +144,10 @@ class PixelMap:
 
 def _block_side(surface: Surface, classes: int) -> int:
     """In the scene's pixels."""
-    side, channels = min(int(BLOCK_CELLS * surface.lattice.cell), BLOCK_PIXELS), max(classes, len(surface.numbers))
+    side, channels = (
+        min(int(BLOCK_CELLS * surface.lattice.cell), BLOCK_PIXELS),
+        max(classes, len(surface.numbers)),
+    )
     while channels > USUAL_CHANNELS and side > BLOCK_PIXELS // 8:
         side, channels = side // 2, channels // 4
     return side
@@ -141,7 +165,9 @@ def _blocks(coverage: Coverage, side: int) -> dict[tuple[int, int], Window]:
             if not inside.any():
                 continue
             rows, columns = (np.flatnonzero(inside.any(axis=axis)).tolist() for axis in (1, 0))
-            block = Window(left + columns[0], top + rows[0], columns[-1] + 1 - columns[0], rows[-1] + 1 - rows[0])
+            block = Window(
+                left + columns[0], top + rows[0], columns[-1] + 1 - columns[0], rows[-1] + 1 - rows[0]
+            )
         blocks[top // side, left // side] = block
     return blocks
 
@@ -153,4 +179,6 @@ def _lacking(journal: Journal, part: int, indices: Iterable[tuple[int, int]]) ->
 
 
 def _within(inner: Window, outer: Window) -> tuple[slice, slice]:
-    return Window(inner.col_off - outer.col_off, inner.row_off - outer.row_off, inner.width, inner.height).toslices()
+    return Window(
+        inner.col_off - outer.col_off, inner.row_off - outer.row_off, inner.width, inner.height
+    ).toslices()
