@@ -56,7 +56,7 @@ class PixelImagery:
         )
 
     def _to_own_units(self, display: Display) -> tuple[float, float]:
-        """The gain and offset that take the values which a display shows as black and white to the model's."""
+        """The gain and offset that take a display's black and white to the model's."""
         (low, high), (own_low, own_high) = display.scale or self.stretch, self.stretch
         gain = (own_high - own_low) / (high - low)
         return gain, own_low - gain * low
