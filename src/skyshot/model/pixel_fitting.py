@@ -23,7 +23,7 @@ from skyshot.imagery.display import Display
 from skyshot.imagery.profile import ImageryProfile
 from skyshot.imagery.raster import Raster
 from skyshot.methods.head import LeftOut
-from skyshot.methods.pixel_probe.fitting import LabelledCells, fit_probe
+from skyshot.methods.pixel_probe.fitting import NAMES_HELP_UP_TO, LabelledCells, fit_probe
 from skyshot.model.pixel_imagery import PixelImagery
 from skyshot.model.pixel_model import PixelModel, name_meanings, penalty_of
 from skyshot.model.recipe import Recipe
@@ -69,7 +69,10 @@ class PixelFitter:
         targets = torch.tensor([positions[mark.label] for mark in marks], dtype=torch.long)[owners]
         present, among_seen = targets.unique(return_inverse=True)
         seen, features = [classes[target] for target in present.tolist()], self._features(cells)
-        names = name_meanings(self.text, classes, seen, self.recipe) if seen != classes else None
+        reads_names = seen != classes or (
+            len(targets) <= NAMES_HELP_UP_TO * len(seen) and all(each.name for each in seen)
+        )
+        names = name_meanings(self.text, classes, seen, self.recipe) if reads_names else None
         chosen = len(classes), names, _groups(cells, owners), penalty_of(self.recipe)
         probe, left_out = fit_probe(LabelledCells(features, targets), self.sample, *chosen)
         return PixelModel(

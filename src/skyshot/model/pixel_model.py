@@ -89,15 +89,14 @@ class PixelModel(Model):
         """The probe that maps these scenes."""
         return self.own_probe or self.with_names(draw_sample(surfaces, overviews, self.filters)[0])
 
-    def with_names(self, sample: Sample, all_present: bool = True) -> PixelProbe:
+    def with_names(self, sample: Sample) -> PixelProbe:
         """A probe fitted on the model's labels, and on where the other classes' names fit a sample."""
         matches = match_classes(self.seen, self.classes)
         targets = torch.tensor([-1 if each is None else each for each in matches], dtype=torch.long)[
             self.labelled.targets
         ]
         kept = LabelledCells(self.labelled.cells.take(targets >= 0), targets[targets >= 0])
-        chosen = len(self.classes), self.names, (), penalty_of(self.recipe), all_present
-        return fit_probe(kept, sample, *chosen).probe
+        return fit_probe(kept, sample, len(self.classes), self.names, penalty=penalty_of(self.recipe)).probe
 
     def check(self, chip: Chip) -> None:
         super().check(chip)
@@ -110,7 +109,7 @@ class PixelModel(Model):
         raster = chip.raster
         surface, probe = self._chip_surface(chip), self.own_probe
         # A chip's answer must not depend on other chips, so each is its own sample.
-        probe = probe or self.with_names(draw_sample([surface], [raster], self.filters)[0], all_present=False)
+        probe = probe or self.with_names(draw_sample([surface], [raster], self.filters)[0])
         whole = surface.lattice.whole
         features = surface.cell_features(self.filters, whole)
         logits = probe.logits(token_scores(surface, probe, whole), features)[:, features.valid]

@@ -90,10 +90,11 @@ def draw_sample(
                 chosen.append(
                     (surface, index, tokens, torch.tensor(valid).nonzero() // surface.lattice.cell_samples)
                 )
-    if not chosen:
+    if not sum(len(cells) for *_, cells in chosen):
         raise SkyshotError(
             f"{surfaces[0].source.name} holds nothing but nodata. Check `nodata=` and `mask=`."
         )
+    chosen = [each for each in chosen if len(each[-1])]
     share = SAMPLE_CELLS / sum(len(cells) for *_, cells in chosen)
     picks = [
         cells[torch.randint(len(cells), (int(share * len(cells)) + 1,), generator=draw)]

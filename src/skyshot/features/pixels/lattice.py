@@ -58,6 +58,14 @@ class Lattice:
             *(range(max(0, at * side - halo), min(len(all_), (at + 1) * side + halo)) for at, all_ in ranges)
         )
 
+    def view(self, row: int, column: int) -> Span:
+        """What CLIP is shown for a window. At the scene's far edges it moves back, to be full of real ground."""
+        ranges, side = [], self.window_cells
+        for at, all_ in zip((row, column), self.whole, strict=True):
+            start = min(at * side, max(0, math.ceil(len(all_) / TOKEN_CELLS) * TOKEN_CELLS - side))
+            ranges.append(range(start, min(start + side, len(all_))))
+        return Span(*ranges)
+
     def pixels(self, span: Span) -> Window:
         """The scene's pixels under a span."""
         top, left = (int(each.start * self.cell) for each in span)

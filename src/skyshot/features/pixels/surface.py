@@ -11,7 +11,7 @@ from torch import Tensor
 
 from skyshot.encoders.device import batch_size, parallel_map
 from skyshot.features.pixels.filters import CellFeatures, Filters
-from skyshot.features.pixels.lattice import Lattice, Span
+from skyshot.features.pixels.lattice import TOKEN_CELLS, Lattice, Span
 from skyshot.features.pixels.tokens import TokenEncoder
 from skyshot.imagery.bands import Layout
 from skyshot.imagery.display import Display
@@ -65,9 +65,13 @@ class Surface:
 
     def tokens(self, windows: Sequence[WindowIndex]) -> list[Tensor | None]:
         """Of one batch of windows. A window with no data has none."""
-        pictures = [self._picture(*index) for index in windows]
+        spans = [self.lattice.view(*index) for index in windows]
+        pictures = [self._picture(span) for span in spans]
         encoded = iter(self.encoder([each for each in pictures if each is not None]))
-        return [None if each is None else next(encoded) for each in pictures]
+        return [
+            None if picture is None else self._own_part(next(encoded), span)
+            for picture, span in zip(pictures, spans, strict=True)
+        ]
 
     def each_windows_tokens(self, windows: Sequence[WindowIndex]) -> Iterator[Tensor | None]:
         """As `tokens`, for any number of windows, on all cores."""
@@ -78,9 +82,9 @@ class Surface:
                 yield from batch
                 advance(len(batch))
 
-    def _picture(self, row: int, column: int) -> np.ndarray | None:
-        """A window as CLIP sees it. One that passes the scene's edge is filled out with its mirror image."""
-        raster = self.read(self.lattice.square(row, column, self.lattice.window_cells))
+    def _picture(self, span: Span) -> np.ndarray | None:
+        """A window as CLIP sees it. Where the scene is too small, it is filled out with its mirror image."""
+        raster = self.read(span)
         if raster.valid is not None and not raster.valid.any():
             return None
         picture, side = (
@@ -90,6 +94,14 @@ class Surface:
         return np.pad(
             picture, [(0, side - picture.shape[0]), (0, side - picture.shape[1]), (0, 0)], "symmetric"
         )
+
+    def _own_part(self, tokens: Tensor, view: Span) -> Tensor:
+        """A view's tokens from the window's own corner on. The last are repeated past the scene's edge."""
+        side = self.lattice.window_tokens
+        for axis, cells in enumerate(view):
+            if moved := -cells.start // TOKEN_CELLS % side:
+                tokens = tokens.index_select(axis, torch.arange(moved, moved + side).clamp(max=side - 1))
+        return tokens
 
 
 class InMemory:

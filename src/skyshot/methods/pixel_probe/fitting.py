@@ -19,13 +19,15 @@ TOKEN_SHARES, FILTER_WEIGHT = (2 / 3, 1 / 3), 0.8
 PENALTY = 0.5
 # With more labels a class than this, the model's own guesses add nothing.
 SELF_TRAINING_UP_TO = 30
-MOST_GUESSES, LEAST_GUESSED_SHARE = 128, 1 / 256
+MOST_GUESSES, LEAST_GUESSES = 128, 16
 # No class is taken to be rarer than this much of an even share.
 LEAST_SHARE = 0.2
 # With none of the scene's mean taken off, one name takes all. With all of it, the classes come out equal.
 NAME_CENTRING = 0.5
 # How many labels a class its name is worth where nothing is labelled.
 NAME_WORTH = 10
+# Beside up to this many labels a class, a name is worth one more, if the names rank the labels well enough.
+NAMES_HELP_UP_TO, LEAST_AGREEMENT = 4, 0.7
 
 
 class LabelledCells(NamedTuple):
@@ -46,20 +48,25 @@ def fit_probe(
     names: Tensor | None = None,
     groups: Sequence[tuple[Tensor, Tensor]] = (),
     penalty: float = PENALTY,
-    all_present: bool = True,
 ) -> Fit:
-    """`names` has a row for each class, and is needed where some class has no label.
+    """`names` has a row for each class, and is needed where some class has no label. It helps few labels.
 
     Each of `groups` is some labels to judge, and all that must be left out with them.
-    With `all_present`, a named class is looked for even where another name always wins.
     """
     targets, seen = labelled.targets, labelled.targets.unique().tolist()
     worth = len(targets) / len(seen) if seen else NAME_WORTH
     regression = _Regression(sample, classes, penalty).adding(labelled, worth)
     if named := [target for target in range(classes) if target not in seen]:
         assert names is not None
-        guessed = _guess(sample, _name_logits(sample, names), named, 0.5, all_present)
+        guessed = _guess(sample, _name_logits(sample, names), named, 0.5)
         regression = regression.adding(guessed, 0.5 * worth)
+    if (
+        seen
+        and worth <= NAMES_HELP_UP_TO
+        and names is not None
+        and _agreement(labelled, sample, names) >= LEAST_AGREEMENT
+    ):
+        regression = regression.adding(_guess(sample, _name_logits(sample, names), seen, 0.5), 1)
     probe, inverse, dual = regression.solve()
     scores = probe.scores_at(sample.cells, sample.tokens)
     bias = _share_bias(scores, worth)
@@ -70,7 +77,7 @@ def fit_probe(
     judged = (left_out / temperature).softmax(dim=1) if groups else None
     if not named and worth <= SELF_TRAINING_UP_TO:
         smoothed = _over_walks(probe.scores_at(sample.walks, sample.tokens))
-        guessed = _guess(sample, (smoothed + bias) / USUAL_TEMPERATURE, range(classes), 1, all_present)
+        guessed = _guess(sample, (smoothed + bias) / USUAL_TEMPERATURE, range(classes), 1, LEAST_GUESSES)
         probe = regression.adding(guessed, worth).solve()[0]
         # Its scores are larger for its own guesses, and it is no surer for that.
         growth = _magnitude(probe.scores_at(sample.cells, sample.tokens)) / _magnitude(scores)
@@ -115,15 +122,25 @@ def _name_logits(sample: Sample, names: Tensor) -> Tensor:
     return _over_walks(sample.walks.blend(meanings @ names.T)) * LOGIT_SCALE / MEANING**0.5
 
 
+def _agreement(labelled: LabelledCells, sample: Sample, names: Tensor) -> float:
+    """How often a label's own name fits its cell better than another name does."""
+    if not names.any(dim=1).all():
+        return 0
+    cosines = (labelled.cells.tokens[:, CONTEXT:] - NAME_CENTRING * sample.token_centre[CONTEXT:]) @ names.T
+    return float(
+        (cosines < cosines.gather(1, labelled.targets[:, None])).sum() / (cosines.numel() - len(cosines))
+    )
+
+
 def _guess(
-    sample: Sample, logits: Tensor, wanted: Sequence[int], share: float, all_present: bool
+    sample: Sample, logits: Tensor, wanted: Sequence[int], share: float, least: int = 0
 ) -> LabelledCells:
     """For each wanted class, some of the sample's cells, from the surest `share` of those that it wins."""
     confidence, rows, targets = logits.log_softmax(dim=1), [], []
     wins = confidence.argmax(dim=1).bincount(minlength=logits.shape[1])
     most = min(MOST_GUESSES, 16 * MOST_GUESSES // len(wanted))
     for target in wanted:
-        count = max(int(LEAST_GUESSED_SHARE * len(sample)) * all_present, int(share * wins[target]))
+        count = max(min(least, len(sample)), int(share * wins[target]))
         surest = confidence[:, target].topk(count).indices
         rows.append(surest[torch.linspace(0, count - 1, min(count, most)).long()])
         targets.append(torch.full_like(rows[-1], target))
