@@ -137,6 +137,11 @@ def test_polygons_are_whole_across_blocks_and_batches(write, tmp_path, monkeypat
     assert all(shapely.geometry.shape(each["geometry"]).exterior.is_ccw for each in found)
 
 
+def test_geojson_has_longitudes_from_minus_180_to_180(write, tmp_path):
+    write(np.ones((4, 4), np.uint8), "map.geojson", crs="EPSG:4326", transform=Affine(1, 0, 200, 0, -1, 10))
+    assert pyogrio.read_bounds(tmp_path / "map.geojson")[1].ravel().tolist() == [-160, 6, -156, 10]
+
+
 @pytest.mark.parametrize("big", [False, True])
 def test_the_cog_is_laid_out_as_gdal_lays_one_out(write, tmp_path, monkeypatch, big):
     monkeypatch.setattr(cog, "BIGTIFF_FROM_BYTES", 0 if big else 10**9)

@@ -132,21 +132,20 @@ def _write(path: Path, batch: Batch, grid: Grid, legend: Sequence[Entry], **opti
 def _write_geojson(
     path: Path, batches: Iterable[Batch], grid: Grid, legend: Sequence[Entry], layer: str
 ) -> None:
-    """GDAL would read the whole file again for each batch, so it writes a feature a line, which is copied."""
-    lines, separator = path.with_suffix(".geojsonl"), b"\n"
+    """To append, GDAL would read the whole file again. So it writes each batch apart, a feature a line."""
+    part, separator = path.with_name("batch.geojson"), b"\n"
+    options = {"RFC7946": "YES", "COORDINATE_PRECISION": "9"}
     with path.open("wb") as out:
         out.write(b'{"type": "FeatureCollection", "name": %b, "features": [' % json.dumps(layer).encode())
         for shapes, positions in batches:
             batch = shapely.segmentize(shapes, LONGEST_EDGE_PIXELS), positions
-            _write(
-                lines, batch, grid, legend, driver="GeoJSONSeq", layer_options={"COORDINATE_PRECISION": "9"}
-            )
-            written = lines.read_bytes().splitlines()
+            _write(part, batch, grid, legend, driver="GeoJSON", layer_options=options)
+            written = [line.rstrip(b",") for line in part.read_bytes().splitlines()[1:] if line[:1] == b"{"]
             if len(written) != len(shapes) or not written[-1].endswith(b"}"):
                 raise OSError("it does not read back as it was written")
             out.write(separator + b",\n".join(written))
             separator = b",\n"
-            lines.unlink()
+            part.unlink()
         out.write(b"\n]}\n")
 
 
