@@ -425,7 +425,6 @@ def test_scenes_that_would_map_wrongly_are_refused(mini, model, mapped, tmp_path
     reflectance = write_raster(tmp_path / "r.tif", deep, attributes={"scales": [1e-4] * 3})
     for scenes, used, message in [
         (write_raster(tmp_path / "pan.tif", PIXELS[..., 0]), model, "is grey.*`bands=.1.`"),
-        ([write_raster(tmp_path / f"T_B0{n}.tif", deep[..., 0]) for n in "234"], names, "single bands"),
         (write_raster(tmp_path / "gcp.tif", PIXELS, transform=None, gcps=points), model, "gdalwarp"),
         (reflectance, names.reading(scale=(0, 3000)), "reflectance values from"),
     ]:

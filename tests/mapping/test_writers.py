@@ -59,7 +59,7 @@ def write(tmp_path):
         canvases = positions if given else [scene_canvas(tmp_path / "s.tif", positions, **place)]
         files = output_files(name and tmp_path / name, probabilities and tmp_path / probabilities)
         scenes, legend = [each.scene for each in canvases], make_legend(classes, unsure)
-        return MapWriter(scenes, legend, len(classes), files, min_area).write(
+        return MapWriter(scenes, legend, len(classes), files, min_area, {}).write(
             canvases, Display(), tmp_path / "d"
         )
 
