@@ -187,11 +187,3 @@ def _require_replaceable(path: Path) -> None:
     # Moving a finished file into place would destroy a device or a pipe instead of writing to it.
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is a folder, a device or a pipe. Give the name of a file to write.")
-
-
-def companions(path: Path | None) -> list[Path]:
-    """A file, with the other parts if it is a shapefile."""
-    if path is None:
-        return []
-    parts = (".shx", ".dbf", ".prj", ".cpg") if path.suffix.lower() == ".shp" else ()
-    return [file for file in (path, *map(path.with_suffix, parts)) if file.is_file()]
