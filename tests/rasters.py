@@ -64,3 +64,10 @@ def cell_points():
     return [shapely.Point((x + 0.5) * CELL, (y + 0.5) * CELL) for (y, x), _ in cells], [
         LABELS[c] for _, c in cells
     ]
+
+
+def land(height, width, seed=0):
+    """Height × width × 3 of forest, soil and water in stripes, with nothing near black or white."""
+    colours = np.array([(40, 90, 45), (150, 130, 100), (30, 50, 80)])
+    noise = np.random.default_rng(seed).normal(0, 4, (height, width, 3))
+    return (colours[np.arange(width) // 32 % 3] + noise).clip(10, 245).astype(np.uint8)

@@ -20,7 +20,7 @@ PRESETS = {
 FULL_STACKS = {"sentinel2": 12, "landsat4": 6, "landsat5": 6, "landsat7": 6, "landsat8": 7, "landsat9": 7}
 # Heat, quality flags, angles and the panchromatic band.
 AUXILIARY = re.compile(
-    r"(?<![a-z])(lwir|tirs?|thermal|temperature|st|vcid|qa|bqa|quality|scl|f?mask|datamask|msk|clm|clp|"
+    r"(?<![a-z])(lwir|tirs?|thermal|temperature|st(?=_)|vcid|qa|bqa|quality|scl|f?mask|datamask|msk|clm|clp|"
     r"alpha|pan|panchromatic|tci|aot|wvp|opacity|[sv][az]a)(?![a-z])"
 )
 MOST_MULTISPECTRAL = 16

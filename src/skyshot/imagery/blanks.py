@@ -16,8 +16,8 @@ MOST_SOFT_RIM, MOST_SOFT_RIM_OF_BLACK_CORNER = 0.25, 0.6
 NEARLY_BLACK, NEARLY_WHITE = 5, 16
 # Compression leaves flat fill within this of its value, and ripples up to this height beside its edge.
 FLAT, MOST_RIPPLE = 3, 56
-RIPPLE_REACH, CONTRAST_REACH = 24, 8
-MARGIN = RIPPLE_REACH + CONTRAST_REACH + 2
+RIPPLE_REACH, CONTRAST_REACH = 16, 6
+MARGIN = RIPPLE_REACH + CONTRAST_REACH + 3
 """How far away a pixel can bear on whether another is part of a fringe."""
 
 
@@ -56,7 +56,7 @@ def find_blank(overview: Raster, value: float, thinning: float, slack: int, is_l
     # A band that is blank all over says nothing of where the others are clipped.
     telling = equal[known].mean(axis=0) < 1 if known.any() else slice(None)
     clipped = equal[..., telling].any(axis=-1) & ~exact & known
-    if is_deep_colour and clipped.sum() <= exact.sum() / 100:
+    if is_deep_colour and value == 0 and clipped.sum() <= exact.sum() / 100:
         return Blank(value, numbers)
     if overview.units == EIGHT_BIT and (blank := _lossy_blank(overview, value, thinning, slack, is_lossy)):
         return blank
@@ -65,7 +65,7 @@ def find_blank(overview: Raster, value: float, thinning: float, slack: int, is_l
     if overview.units == EIGHT_BIT:
         soft = clipped | _is_near(values, value)
     elif is_deep_colour:
-        soft = clipped
+        soft = clipped | (values.max(axis=-1) >= 0.9 * value) if value else clipped
     else:
         size = np.abs(values).max(axis=-1)
         soft = size <= 0.02 * np.percentile(size[known & ~exact], 99)
@@ -89,11 +89,16 @@ def _lossy_blank(overview: Raster, value: float, thinning: float, slack: int, is
     # Past the ripples the ground must start at once, and not by degrees.
     soft = distance <= (2 * NEARLY_WHITE if value else 2 * NEARLY_BLACK)
     fill = _sharp_areas(area, soft, np.ones(flat.shape, bool), value, holes=False)
-    ripples = ndimage.binary_erosion(fill) & (distance > 0)
-    is_flat = (distance[fill] == np.median(distance[fill])).mean() > 0.5 if fill.any() else False
+    if not fill.any() or not (is_lossy or (ndimage.binary_erosion(fill) & (distance > 0)).any()):
+        return None
+    # Dark water and snow have some grain. Fill is one colour, and grey unless compression has tinted it.
+    colours = overview.values[fill]
+    usual = np.median(colours, axis=0)
+    if (colours == usual).all(axis=-1).mean() < 0.5 or (np.ptp(usual) and not is_lossy):
+        return None
     # Without compression, nothing lies between exact fill and the ground.
     rim = ndimage.binary_dilation(fill & (distance == 0)) & (distance > 0)
-    if not is_flat or not ripples.any() or (not is_lossy and rim.any() and np.median(distance[rim]) > FLAT):
+    if not is_lossy and rim.any() and np.median(distance[rim]) > FLAT:
         return None
     return Blank(value, overview.numbers, True, _zone(fill, slack))
 
@@ -101,12 +106,12 @@ def _lossy_blank(overview: Raster, value: float, thinning: float, slack: int, is
 def _with_fringe(distance: np.ndarray, inside: np.ndarray, reach: int) -> np.ndarray:
     """Flat fill, the ripples that join it, and one more pixel, in which fill and ground are mixed."""
     ndimage = _ndimage()
-    core = ndimage.minimum_filter((distance <= FLAT) & inside, 3)
+    core = ndimage.minimum_filter((distance <= FLAT) & inside, 5)
     if not core.any():
         return np.asarray(core)
     # Ripples grow with the contrast at the edge, so dark water beside black fill is not taken for them.
     contrast = ndimage.maximum_filter(distance, 2 * CONTRAST_REACH + 1)
-    ripples = distance <= np.clip(contrast * 0.4, FLAT, MOST_RIPPLE)
+    ripples = distance <= np.clip(contrast * 0.3, FLAT, MOST_RIPPLE)
     ripples |= ndimage.maximum_filter(distance, 3) <= 2 * FLAT
     joined = ndimage.binary_dilation(core, np.ones((3, 3)), iterations=reach, mask=ripples)
     return np.asarray(ndimage.binary_dilation(joined))

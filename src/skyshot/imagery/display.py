@@ -106,13 +106,7 @@ def fit_display(samples: Iterable[tuple[str, Raster]], options: ReadOptions) -> 
         low, high = _value_range(values)
         if layout.is_sentinel2:
             high = min(high, max(BRIGHTEST_LAND, 2 * low))
-        elif (
-            not is_grey
-            and values.size
-            and high == values.max()
-            and high > 8 * np.median(values) > 8 * max(low, 0)
-        ):
-            # Clouds that saturate the sensor would leave the land black.
+        elif not is_grey and _is_saturated(values, low, high):
             high = 4 * float(np.median(values))
     if not options.bands and len(layout.colours) == 3 and "red" not in layout.colours and not is_true_colour:
         log.info("Three unnamed bands are read as red, green, blue. `bands=(3, 2, 1)` reverses them.")
@@ -127,6 +121,11 @@ def _is_visible_light(values: np.ndarray) -> bool:
     """Whether scaled values look like the reflectance of land, and not like an index or near infrared."""
     low, high = np.percentile(values, (2, 80)) if values.size else (0, 0)
     return bool(low > -0.05 and high < USUAL_REFLECTANCE[1])
+
+
+def _is_saturated(values: np.ndarray, low: float, high: float) -> bool:
+    """Whether the range ends at clouds that saturate the sensor, which would leave the land black."""
+    return bool(values.size and high == values.max() and high / 12 > np.median(values) > max(low, 0))
 
 
 def _pooled(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -42,6 +42,8 @@ class Fill:
     blanks: tuple[Blank, ...] = ()
     undeclared: tuple[str, ...] = ()
     """What was seen of it that the file does not declare, in words."""
+    is_declared: bool = False
+    """Whether the file itself says all that there is to say, so that its overviews hold no fill."""
 
     @property
     def margin(self) -> int:
@@ -102,27 +104,31 @@ def find_fill(
         return fill
     if source.is_product:
         return fill
-    stated = {blank.value for blank in fill.blanks}
-    # Pixels that are stated to be black or white fill may still have a fringe.
-    rest = stored.hiding(
-        replace(fill, blanks=()).covers(stored, source.whole) & ~_all_in(stored.only(shown), stated)
-    )
+    stated, shown_only = {blank.value for blank in fill.blanks}, stored.only(shown)
+    # Black or white that is stated to be fill stays in view, since it may have a fringe.
+    marked = replace(fill, blanks=()).covers(stored, source.whole)
+    rest = shown_only.hiding(marked & ~_all_in(shown_only, stated))
     thinning = source.width / stored.values.shape[1]
-    for value in (0, 255) if stored.units == EIGHT_BIT else (0,):
-        if value in stated:
-            blank = (
-                find_blank(rest.only(shown), value, thinning, slack, source.is_lossy)
-                if stored.units == EIGHT_BIT
-                else None
-            )
-            fill = replace(fill, blanks=(*fill.blanks, blank)) if blank and blank.has_fringe else fill
-        elif nodata is None and (
-            blank := find_blank(rest.only(shown), value, thinning, slack, source.is_lossy)
-        ):
-            seen = rest.hiding(blank.covers(rest, source.whole, fill.size))
-            words = ["white" if value else "black"] if _count(seen) < _count(rest) else []
+    for value in (0, 255) if stored.units == EIGHT_BIT else (0,) if is_chip else (0, *_deep_white(rest)):
+        is_wanted = stored.units == EIGHT_BIT if value in stated else nodata is None
+        blank = find_blank(rest, value, thinning, slack, source.is_lossy) if is_wanted else None
+        if blank and (value not in stated or blank.has_fringe):
+            is_seen = value not in stated and blank.covers(rest, source.whole, fill.size).any()
+            words = ["white" if value else "black"] if is_seen else []
             fill = replace(fill, blanks=(*fill.blanks, blank), undeclared=(*fill.undeclared, *words))
-    return fill
+    # Markers too few to be seen in an overview may still have been averaged into it.
+    has_none_unseen = stored.units == EIGHT_BIT or source.bands[shown[0]].nodata is not None
+    return replace(
+        fill, is_declared=has_none_unseen and nodata is None and not (fill.undeclared or fill.margin)
+    )
+
+
+def _deep_white(raster: Raster) -> list[float]:
+    """The greatest value, such as 1.0 or 4,095, if a corner has it in three bands."""
+    values = raster.valid_values()
+    if len(raster.numbers) < 3 or not values.size or (most := float(values.max())) <= 0:
+        return []
+    return [most] if (raster.values[[0, 0, -1, -1], [0, -1, 0, -1]] == most).all(axis=-1).any() else []
 
 
 def _declared(
@@ -174,7 +180,7 @@ def _with_markers(fill: Fill, stored: Raster, shown: tuple[int, ...], guess: boo
             around = values[(values >= value - reach) & (values <= value + reach)]
             near = int(np.count_nonzero(~np.isin(around, candidates)))
         # Saturation also piles values up at the top of their range, but leaves others just below.
-        if value not in stated and near * (100 if value > -9999 else 5) <= count:
+        if value not in stated and near * (5 if value <= -9999 else 20) <= count:
             markers.append((value, stored.numbers))
             seen += [f"{value:g}"] if count else []
     return replace(fill, markers=(*fill.markers, *markers), undeclared=tuple(seen))
@@ -209,7 +215,3 @@ def _is_no_number(values: np.ndarray) -> np.ndarray:
 
 def _all_in(raster: Raster, values: set[float]) -> np.ndarray:
     return np.asarray(np.isin(raster.values, list(values)).all(axis=-1))
-
-
-def _count(raster: Raster) -> int:
-    return raster.values[..., 0].size if raster.valid is None else int(raster.valid.sum())

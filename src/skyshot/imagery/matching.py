@@ -48,7 +48,7 @@ def open_for_fit(paths: Sequence[SceneLike], options: ReadOptions, all_bands: bo
     names = [scene.name for scene in scenes]
     shifts = shifts_among(list(zip(names, overviews, strict=True)), Display(options.bands, options.scale))
     scenes = [scene.shifted(shift) for scene, shift in zip(scenes, shifts, strict=True)]
-    overviews = [each.shifted(shift) for each, shift in zip(overviews, shifts, strict=True)]
+    overviews = [settled(each, shift) for each, shift in zip(overviews, shifts, strict=True)]
     named = list(zip(names, overviews, strict=True))
     display = fit_display(named, options)
     profile = ImageryProfile.of(first.units, first.layout, display)
@@ -95,6 +95,12 @@ def shifts_among(named: Named, display: Display) -> list[float]:
     if own:
         log.info("Sentinel-2's offset of 1,000 is taken off.")
     return shifts
+
+
+def settled(overview: Raster, shift: float) -> Raster:
+    """The overview of a shifted scene. A display must not shift it further than the scene's windows are."""
+    shifted = overview.shifted(shift)
+    return replace(shifted, offset=None) if shifted.offset else shifted
 
 
 def report_shift(name: str, amount: float, reference: str) -> None:

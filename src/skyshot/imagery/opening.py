@@ -13,6 +13,7 @@ from skyshot.imagery.contents import Place, is_remote, name_of
 from skyshot.imagery.ground import to_map
 from skyshot.imagery.pictures import DAMAGE, from_picture, open_picture, unreadable
 from skyshot.imagery.products import NOT_A_BAND
+from skyshot.imagery.raster import MAX_CHIP_PIXELS
 from skyshot.imagery.source import Source
 from skyshot.imagery.sources import FileSource
 from skyshot.support.errors import UsageError, some
@@ -57,8 +58,10 @@ def _open(place: Place) -> Source:
     if not isinstance(place, Path) or not place.is_file():
         return FileSource(place)
     file = None if place.suffix.lower() == ".avif" else FileSource(place)
-    # A world file places the pixels as they are stored.
-    if file and (not file.transform.is_identity or file.unrectified):
+    # A world file places the pixels as they are stored, and no camera takes so many.
+    if file and (
+        not file.transform.is_identity or file.unrectified or file.width * file.height > MAX_CHIP_PIXELS
+    ):
         return file
     try:
         if picture := open_picture(place):

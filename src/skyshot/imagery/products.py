@@ -16,7 +16,7 @@ METADATA = re.compile(r"(?:^|/)MTD_MSIL(?:1C|2A)\.xml$|_MTL\.txt$", re.IGNORECAS
 # The order in which Sentinel-2's metadata counts its bands, from 0.
 SENTINEL2_ORDER = ("1", "2", "3", "4", "5", "6", "7", "8", "8A", "9", "10", "11", "12")
 # Masks and temperatures that are named as if they were bands.
-NOT_A_BAND = re.compile(r"QI_DATA|MSK_|_ST_B|_VCID_|_GM_B")
+NOT_A_BAND = re.compile(r"QI_DATA|MSK_|_ST_B|_VCID_|_62\.\w+$|_GM_B")
 DAMAGE = (OSError, zipfile.BadZipFile, tarfile.TarError, ElementTree.ParseError, UnicodeDecodeError)
 
 

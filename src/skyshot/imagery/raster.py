@@ -49,7 +49,7 @@ class Raster:
     def only(self, numbers: Sequence[int]) -> "Raster":
         return replace(self, values=self.bands(numbers), numbers=tuple(numbers))
 
-    def cut(self, rows: slice, columns: slice) -> "Raster":
+    def cut(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> "Raster":
         valid = None if self.valid is None else self.valid[rows, columns]
         whole = valid is None or valid.all()
         return replace(self, values=self.values[rows, columns], valid=None if whole else valid)

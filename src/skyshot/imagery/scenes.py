@@ -56,9 +56,7 @@ class Scene:
         """A window, resampled to `shape` (rows, columns) if one is given."""
         if shape in (None, (window.height, window.width)):
             stored = self._stored(window)
-        elif self.source.has_overviews and not (
-            self.fill.undeclared or self.fill.margin or self.source.is_product
-        ):
+        elif self.source.has_overviews and self.fill.is_declared:
             stored = self._without_fill(self.source.stored(window, shape, smooth=True), window)
         else:
             # GDAL would average the fill that it does not know of into the data.
@@ -146,11 +144,11 @@ def _look_over(whole: Source, options: ReadOptions, all_bands: bool, side: int) 
             f"{name} has undeclared fill ({', '.join(fill.undeclared)}), which is taken for nodata. "
             'If it is ground, give `nodata="none"`.'
         )
-    if (fill.undeclared or source.is_product) and is_thinned and source.has_overviews and covered.any():
+    if source.is_product and is_thinned and source.has_overviews and covered.any():
         from scipy.ndimage import maximum_filter
 
-        # The file's own overviews have averaged the fill into the pixels beside it.
-        covered = maximum_filter(covered, 3)
+        # A product's own overviews have averaged its zeros into the pixels beside them.
+        covered = maximum_filter(covered, 5)
     stored = stored.hiding(covered)
     if (corrected := source.true_to(stored)) is not source:
         log.info(f"{name} has had Sentinel-2's offset taken off already, whatever its metadata says.")

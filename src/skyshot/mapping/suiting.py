@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 
 from skyshot.imagery.display import fit_display
 from skyshot.imagery.ground import to_map
-from skyshot.imagery.matching import missed_data, report_shift, shifts_among
+from skyshot.imagery.matching import missed_data, report_shift, settled, shifts_among
 from skyshot.imagery.options import ReadOptions
 from skyshot.imagery.profile import ImageryProfile
 from skyshot.imagery.raster import Raster
@@ -47,7 +47,7 @@ def suit(
             report_shift(name, shift, "the model's imagery")
     else:
         shifts = shifts_among(named, model.display)
-    named = [(name, overview.shifted(shift)) for (name, overview), shift in zip(named, shifts, strict=True)]
+    named = [(name, settled(overview, shift)) for (name, overview), shift in zip(named, shifts, strict=True)]
     if not (model.imagery.units or model.display.scale):
         display, first = fit_display(named, ReadOptions(model.display.bands)), overviews[0]
         imagery = ImageryProfile.of(first.units, first.layout, display)
@@ -60,7 +60,7 @@ def suit(
             replace(each, scene=each.scene.shifted(shift))
             for each, shift in zip(coverages, shifts, strict=True)
         ],
-        [overview.shifted(shift) for overview, shift in zip(true, shifts, strict=True)],
+        [settled(overview, shift) for overview, shift in zip(true, shifts, strict=True)],
     )
 
 
