@@ -82,7 +82,7 @@ def test_a_stack_whose_names_say_nothing_needs_its_bands(tmp_path):
     files = [
         write_raster(tmp_path / f"{n}.tif", each) for n, each in zip("abc", (BLUE, GREEN, RED), strict=True)
     ]
-    with pytest.raises(SkyshotError, match="3 bands.*`bands="):
+    with pytest.raises(SkyshotError, match=r"3 bands.*`bands="):
         only_scene(*files)
     np.testing.assert_array_equal(values_of(*files, bands="3,2,1"), DEEP)
 

@@ -76,7 +76,7 @@ def test_scenes_of_one_fit_or_of_names_alone_are_matched(mini, tmp_path, count):
         write_raster(tmp_path / "later.tif", stack(count, 1000)),
         write_raster(tmp_path / "earlier.tif", stack(count), transform=BESIDE),
     ]
-    later, earlier = open_for_fit(scenes, ReadOptions(), all_bands=True).scenes
+    later, _ = open_for_fit(scenes, ReadOptions(), all_bands=True).scenes
     np.testing.assert_array_equal(later.read(later.whole).values, stack(count))
     assert later.identity != open_scenes(scenes, all_bands=True)[0][0].identity
     one, other = np.split(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from rasterio.windows import Window
 
+from skyshot.imagery.bands import MOST_MULTISPECTRAL
 from skyshot.imagery.blanks import FLAT
 from skyshot.imagery.raster import EIGHT_BIT, Raster
 from skyshot.imagery.source import Shape, Source
@@ -35,7 +36,8 @@ def read_overview(source: Source, side: int) -> tuple[Raster, Patches | None]:
     """Stored values: every so many pixels, or patches from all over, side by side."""
     limit = MOST_PIXELS_FETCHED if source.is_remote else MOST_PIXELS_READ
     shape, is_small = overview_shape(source, side), source.width * source.height <= limit
-    if source.has_overviews or is_small:
+    # GDAL thins a band at a time, and would decode every block again for each of many bands.
+    if source.has_overviews or (is_small and len(source.bands) <= MOST_MULTISPECTRAL):
         overview = source.stored(source.whole, shape)
         is_blurred = source.has_overviews and shape != (source.height, source.width)
         # A file's overviews blur the edges that tell fill from ground, and mix the two.
