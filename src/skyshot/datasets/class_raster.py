@@ -17,6 +17,7 @@ from skyshot.datasets.classes import clean_label
 from skyshot.datasets.grids import BLOCK, PlainGrid, pixels_at
 from skyshot.datasets.names import fold, whole_number
 from skyshot.datasets.placing import Grid
+from skyshot.datasets.sources import files_of
 from skyshot.datasets.tables import as_heading, find_table, read_table
 from skyshot.imagery.sources import reading
 from skyshot.support.errors import SkyshotError
@@ -75,6 +76,11 @@ class ClassRaster:
 
     def close(self) -> None:
         self._file.close()
+
+    @property
+    def files(self) -> list[Path]:
+        """All that it is read from, which no output may replace."""
+        return [*files_of(self.path), *filter(None, [self.legend_file])]
 
     def label(self, code: int) -> str:
         """A code that the legend does not name is its own label."""
