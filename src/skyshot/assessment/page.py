@@ -36,7 +36,7 @@ def write_report(result: Assessment, strata: Strata, reference: Reference, path:
         map_name=strata.raster.path.name,
         reference_name=PurePath(reference.name).name,
         grid=grid,
-        crs=as_crs(grid.crs).name if grid.crs else None,
+        crs=grid.crs and (":".join(grid.crs.to_authority() or ()) or as_crs(grid.crs).name),
         knows_training=bool(strata.fitted_on),
         colours=colours,
         picture=_picture(strata, colours),

@@ -38,6 +38,18 @@ def headline(result: Assessment) -> str:
     return f"{basis}. Each ± is half a 95% interval." if result.accuracy_margin else f"{basis}."
 
 
+def confusion_table(result: Assessment) -> tuple[list[str], list[list[str]]]:
+    """Columns go by their class's number, so that they fit a terminal."""
+    confusion = result.confusion
+    numbers = {label: str(number) for number, label in enumerate(confusion.columns, start=1)}
+    counts = dict(zip(confusion.rows, confusion.counts, strict=True))
+    rows = [
+        [numbers.get(label, ""), label, *(f"{count:,}" for count in counts.get(label, [0] * len(numbers)))]
+        for label in numbers | counts
+    ]
+    return ["", "map \\ reference", *numbers.values()], rows
+
+
 def class_table(result: Assessment) -> tuple[list[str], list[list[str]]]:
     """The headings, and a row for each class."""
     unit, rows = area_unit(result), []
@@ -56,4 +68,4 @@ def class_table(result: Assessment) -> tuple[list[str], list[list[str]]]:
                 with_margin(area.estimate, area.margin, decimals),
             ]
         )
-    return ["class", result.unit, "user's, %", "producer's, %", f"mapped, {unit}", f"estimated, {unit}"], rows
+    return ["class", result.unit, "user's %", "producer's %", f"mapped {unit}", f"estimated {unit}"], rows

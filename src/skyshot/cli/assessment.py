@@ -10,6 +10,8 @@ from typer import Argument, Option
 from skyshot.cli import options
 from skyshot.support.progress import log
 
+MOST_MATRIX_COLUMNS = 12
+
 Map = Annotated[Path, Argument(metavar="MAP", help="A raster of classes, such as `skyshot map` writes.")]
 
 
@@ -59,14 +61,11 @@ def assess(
     if as_json:
         print(json.dumps(result.summary(), indent=2))
     else:
-        confusion = result.confusion
-        rows = [
-            (label, *map("{:,}".format, row))
-            for label, row in zip(confusion.rows, confusion.counts, strict=True)
-        ]
-        rich.print(
-            table(["map \\ reference", *confusion.columns], rows), "", table(*statement.class_table(result))
-        )
+        if len(result.classes) <= MOST_MATRIX_COLUMNS:
+            rich.print(table(*statement.confusion_table(result)), "")
+        else:
+            log.info("The confusion matrix is too wide to print. `report=` and `json=True` give it.")
+        rich.print(table(*statement.class_table(result)))
         accuracy = statement.with_margin(result.accuracy, result.accuracy_margin)
         print(f"\nOverall accuracy {accuracy}%, {statement.headline(result)}")
     if report:
