@@ -7,6 +7,7 @@ random forests: a poor one from ten pixels a class, and a better one from 3,000 
 miss rare classes. Points are drawn as `skyshot sample` draws them, and labelled from the truth.
 """
 
+import logging
 import sys
 import tempfile
 from collections import defaultdict
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import shapely
 from scipy.ndimage import gaussian_filter
 from sklearn.ensemble import RandomForestClassifier
 
@@ -22,6 +24,8 @@ from skyshot.assessment.estimators import Estimator, Observations, Z
 from skyshot.assessment.sampling import allocate
 from skyshot.assessment.strata import Strata
 from skyshot.datasets.class_raster import ClassRaster
+from skyshot.datasets.placing import to_pixels
+from skyshot.datasets.shapes import read_shapes
 
 POINTS = (100, 250, 500)
 SQUARES, SQUARE_SIDE = 100, 8
@@ -53,7 +57,7 @@ def points(mapped, truth, strata, count, random):
     while True:
         drawn = [random.multivariate_hypergeometric(row, n) for row, n in zip(table, counts, strict=True)]
         cells = np.repeat(np.arange(classes**2), np.ravel(drawn))
-        yield Observations(np.arange(count), *np.divmod(cells, classes), np.ones(count), np.ones(count))
+        yield Observations(np.arange(count), *np.divmod(cells, classes), np.zeros(count), np.ones(count))
 
 
 def squares(mapped, truth, strata, random):
@@ -105,12 +109,31 @@ def coverage(samples, strata, exact, repeats):
     }
 
 
+def through_files(path, truth, exact, repeats):
+    """Whether each area was held, by the two commands' functions and a table filled in between them."""
+    table, held = path.with_suffix(".points.csv"), []
+    for seed in range(repeats):
+        skyshot.sample(path, table, seed=seed, overwrite=True)
+        with ClassRaster(truth) as raster:
+            parts = to_pixels(read_shapes(table), raster.grid)
+            codes = raster.at(*shapely.get_coordinates(parts.shapes[np.argsort(parts.owners)]).T)
+            labels = ["", *map(raster.label, codes.tolist())]
+        lines = zip(table.read_text().splitlines(), labels, strict=True)
+        table.write_text("".join(f"{line}{label}\n" for line, label in lines))
+        for label, each in skyshot.assess(path, table).classes.items():
+            held.append(abs(each.pixels - exact.classes[label].pixels) <= each.pixels_margin)
+    return held
+
+
 def main(land_cover, repeats, scratch):
     results, random = defaultdict(lambda: defaultdict(list)), np.random.default_rng(0)
+    held = []
+    logging.getLogger("skyshot").setLevel(logging.ERROR)
     for folder in sorted(path.parent for path in land_cover.glob("*/truth.tif")):
         for name, path, mapped, truth in forest_maps(folder, scratch):
             exact = skyshot.assess(path, folder / "truth.tif")
             print(f"{folder.name}, {name}: {exact.accuracy:.1f}% right", flush=True)
+            held += through_files(path, folder / "truth.tif", exact, repeats // 20)
             with ClassRaster(path) as raster:
                 strata = Strata.of(raster)
             designs = {f"{count} points": points(mapped, truth, strata, count, random) for count in POINTS}
@@ -124,6 +147,7 @@ def main(land_cover, repeats, scratch):
     for (design, name), shares in sorted(results.items()):
         cells = [f"{np.mean(shares[kind]):.1f} ({min(shares[kind]):.0f})" for kind in kinds]
         print(f"| {design} | {name} | " + " | ".join(cells) + " |")
+    print(f"\nThrough files, with the defaults: {100 * np.mean(held):.1f} in 100 of {len(held):,} areas.")
 
 
 if __name__ == "__main__":

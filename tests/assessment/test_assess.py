@@ -1,3 +1,4 @@
+import csv
 import inspect
 import json
 import subprocess
@@ -5,7 +6,10 @@ import sys
 from html.parser import HTMLParser
 
 import numpy as np
+import pyogrio
 import pytest
+import rasterio
+import rasters
 import shapely
 from affine import Affine
 from class_maps import CORNER, UTM, write_classes
@@ -161,9 +165,14 @@ def test_a_polygon_counts_as_one_however_many_pixels_it_has(run):
         [(shapely.box(p.x - 0.5, p.y - 0.5, p.x + 1.5, p.y + 1.5), label) for p, label in lattice()]
     )
     assert (polygons.n, polygons.unit, np.sum(polygons.confusion.counts)) == (100, "polygons", 400)
-    assert polygons.accuracy_margin == pytest.approx(points.accuracy_margin)
+    assert polygons.accuracy_margin == pytest.approx(points.accuracy_margin * (1 - 400 / 10_000) ** 0.5)
     few = run([(shapely.box(0, 0, 60, 60), "forest"), (shapely.box(72, 0, 100, 60), "water")])
     assert (few.n, few.accuracy_margin) == (2, None)
+
+
+def test_many_points_in_few_pixels_are_still_a_sample(run):
+    coarse = run(lattice(), MAPPED[::20, ::20], transform=CORNER @ Affine.scale(20))
+    assert coarse.accuracy_margin == pytest.approx(run(lattice()).accuracy_margin)
 
 
 def test_lines_and_slivers_count_and_training_pixels_are_cut_out(run):
@@ -259,3 +268,20 @@ def test_the_functions_are_documented_and_need_no_torch():
     code = "import sys, skyshot.assessment.page; from skyshot import assess, sample; "
     code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_map_of_skyshots_is_sampled_and_assessed(tmp_path, cli, mini):
+    scene, path = rasters.write_raster(tmp_path / "scene.tif", rasters.mosaic()), tmp_path / "map.tif"
+    classes = ",".join(rasters.LABELS)
+    assert not cli(
+        "map", scene, "--classes", classes, "--backbone", mini, "--tile", rasters.CELL, "-o", path
+    ).status
+    assert not cli("sample", path, "-o", tmp_path / "p.gpkg").status
+    points = shapely.from_wkb(pyogrio.raw.read(tmp_path / "p.gpkg")[2])
+    with rasterio.open(path) as file:
+        labels = [file.tags(1)[f"CLASS_{code}"] for code, _ in file.sample(shapely.get_coordinates(points))]
+    filled = table(tmp_path / "p.csv", zip(points, labels, strict=True), Affine.identity())
+    result = skyshot.assess(path, filled, crs=rasters.UTM, report=tmp_path / "page.html")
+    assert (result.accuracy, result.n) == pytest.approx((100, 500))
+    for row in csv.DictReader((tmp_path / "map.tif.csv").read_text().splitlines()):
+        assert result.classes[row["label"]].mapped_hectares == pytest.approx(float(row["hectares"]), abs=1e-3)

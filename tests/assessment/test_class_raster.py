@@ -55,6 +55,12 @@ def test_zero_is_a_class_only_where_that_is_plain(tmp_path, legend, nodata, expe
         assert whole(raster).ravel().tolist() == expected
 
 
+def test_a_broken_legend_is_not_passed_over(tmp_path):
+    (tmp_path / "legend.csv").write_text("code\n1\n")
+    with pytest.raises(SkyshotError, match="code, label"):
+        ClassRaster(write_classes(tmp_path / "a.tif", CODES))
+
+
 def test_floats_are_codes_only_if_whole(tmp_path):
     with ClassRaster(write_classes(tmp_path / "a.tif", [[2.0, np.nan, -9999]], nodata=None)) as raster:
         assert whole(raster).tolist() == [[2, NO_CLASS, NO_CLASS]]

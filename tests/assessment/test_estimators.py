@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from skyshot.assessment.estimators import Estimator, Observations
 from skyshot.assessment.sampling import allocate
@@ -10,7 +11,7 @@ PIXELS = np.array([900_000, 90_000, 10_000])
 def of_counts(counts, pixels=PIXELS):
     cells = np.repeat(np.arange(np.size(counts)), np.ravel(counts))
     ones = np.ones(len(cells))
-    seen = Observations(np.arange(len(cells)), *np.divmod(cells, len(pixels)), ones, ones)
+    seen = Observations(np.arange(len(cells)), *np.divmod(cells, len(pixels)), 0 * ones, ones)
     return Estimator(seen, pixels.astype(float), pixels)
 
 
@@ -37,8 +38,14 @@ def test_a_sample_without_errors_does_not_claim_certainty():
 
 
 def test_a_small_sample_gets_students_t():
-    margin = of_counts([[6, 4], [0, 0]], np.array([10_000, 0])).users_accuracy(0).margin
-    assert margin == pytest.approx(2.262157 * np.sqrt(0.6 * 0.4 / 9))
+    margin = of_counts([[6, 6], [0, 0]], np.array([10_000, 0])).users_accuracy(0).margin
+    assert margin == pytest.approx(2.200985 * np.sqrt(0.25 / 11))
+
+
+def test_users_accuracy_is_held_where_errors_are_few():
+    chances = binom.pmf(range(51), 50, 0.06)
+    estimates = [of_counts([[50 - e, e], [0, 0]], np.array([10_000, 0])).users_accuracy(0) for e in range(51)]
+    assert chances @ [abs(value - 0.94) <= margin for value, margin in estimates] > 0.94
 
 
 def test_a_small_stratum_with_few_points_widens_the_other_margins_by_its_size():
@@ -50,6 +57,6 @@ def test_a_small_stratum_with_few_points_widens_the_other_margins_by_its_size():
 
 def test_pixels_of_one_cluster_count_once():
     points = of_counts([[40, 5, 5], [10, 30, 0], [3, 3, 34]])
-    seen = points.seen._replace(pixels=points.seen.pixels * 10, sizes=points.seen.sizes * 10)
+    seen = points.seen._replace(pixels=points.seen.sizes * 10, sizes=points.seen.sizes * 10)
     clusters = Estimator(seen, PIXELS.astype(float), PIXELS)
-    assert clusters.area(1) == pytest.approx(points.area(1))
+    assert clusters.area(1) == pytest.approx(points.area(1), rel=0.01)

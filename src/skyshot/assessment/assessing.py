@@ -101,7 +101,7 @@ def compare(strata: Strata, reference: Reference) -> Assessment:
 
     rows, columns = range(len(strata.labels)), [k for k in range(count) if labels[k] != UNSURE]
     counts = np.zeros((count, count), np.int64)
-    np.add.at(counts, (seen.strata, seen.classes), seen.pixels.astype(np.int64))
+    np.add.at(counts, (seen.strata, seen.classes), seen.pixels.clip(1).astype(np.int64))
     unsure = float(100 * estimator.weights[labels.index(UNSURE)]) if UNSURE in labels else 0.0
     if unsure:
         remarks.append(

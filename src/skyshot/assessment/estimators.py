@@ -11,16 +11,17 @@ time in twenty: about three points' worth of ground. That changes none of the pa
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 Z = 1.96
 # With fewer degrees of freedom, Student's t takes the place of Z.
 LARGE_SAMPLE = 30
 FEWEST_UNITS = 5
+# With fewer errors, or fewer right answers, a proportion is far from normal.
+FEWEST_FOR_NORMAL = 5
 # The share of the map that may lie in strata with too few units. All of it is added to the margins.
 MOST_THIN = 0.05
-# A smaller sampling fraction is ignored, as is usual, and as the paper does.
-LEAST_FRACTION = 0.05
+# A reference that covers this much of some ground is a census of it.
 COMPLETE = 0.99
 
 
@@ -32,6 +33,7 @@ class Observations(NamedTuple):
     classes: np.ndarray
     """By the reference. A stratum and its class have the same number."""
     pixels: np.ndarray
+    """How many it covers. A point covers none, so its stratum is never exhausted."""
     sizes: np.ndarray
 
 
@@ -41,7 +43,8 @@ class Estimate(NamedTuple):
     """Half the 95% interval. None where the sample cannot support one."""
 
     def times(self, factor: float) -> "Estimate":
-        return Estimate(*(None if each is None else float(each * factor) for each in self))
+        """Without the noise of arithmetic, which would take an accuracy past 100."""
+        return Estimate(*(None if each is None else round(float(each * factor), 9) for each in self))
 
 
 UNKNOWN = Estimate(None, None)
@@ -63,7 +66,7 @@ class Estimator:
         self.units = np.divide(1, squares, out=np.zeros(self.count), where=self.sampled)
         """Kish's effective number. For points it is their number; polygons of uneven size count for less."""
         fractions = self._by_stratum(seen.pixels) / np.maximum(pixels, 1)
-        self._unseen = np.where(fractions < LEAST_FRACTION, 1, 1 - fractions).clip(0)
+        self._unseen = (1 - fractions).clip(0)
         self.thin = (self.units.round() < FEWEST_UNITS) & (fractions < COMPLETE) & (pixels > 0)
         self.slack = float(self.weights[self.thin].sum())
         self.unsampled = float(self.weights[~self.sampled].sum())
@@ -87,8 +90,13 @@ class Estimator:
         right, mapped = self.matrix[k, k], self.weights[k]
         if self.thin[k]:
             return Estimate(right / mapped, None)
-        margin = self._normal_margin((self.seen.strata == k) & (self.seen.classes == k))
-        return Estimate(right / mapped, max(margin, self._hidden[k] - min(right, mapped - right)) / mapped)
+        normal = self._normal_margin((self.seen.strata == k) & (self.seen.classes == k)) / mapped
+        rarer, units = max(0, min(right, mapped - right)) / mapped, self.units[k]
+        margin = max(normal, self._hidden[k] / mapped - rarer)
+        if round(rarer * units) < FEWEST_FOR_NORMAL:
+            jeffreys = betaincinv(rarer * units + 0.5, (1 - rarer) * units + 0.5, 0.975)
+            margin = max(margin, (jeffreys - rarer) * np.sqrt(self._unseen[k]))
+        return Estimate(right / mapped, margin)
 
     def producers_accuracy(self, k: int) -> Estimate:
         right, true = self.matrix[k, k], self.matrix[:, k].sum()

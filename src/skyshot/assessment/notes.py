@@ -18,7 +18,7 @@ def on_leaving_out(reference: Reference) -> Iterator[str]:
         reasons = reasons.replace("fitted on", "that the model was fitted on")
         yield f"Left out {sum(reference.left_out.values()):,} of the reference's {reference.kind}: {reasons}."
     if reference.pixels_fitted_on:
-        yield f"Left out the {reference.pixels_fitted_on:,} pixels of them that the model was fitted on."
+        yield f"Left out {reference.pixels_fitted_on:,} pixels in all, because the model was fitted on them."
 
 
 def on_a_raster(covered: float) -> Iterator[str]:

@@ -148,7 +148,7 @@ def _from_shapes(source: ShapeSource, strata: Strata, field: str | None, crs: Cr
     usable = (mapped != NO_CLASS) & (fitted_on[points] == 0)
     ones = np.ones(usable.sum())
     rows.append(
-        np.array([points[usable], mapped[usable], ones, ones * strata.sizes.sum() / strata.pixels.sum()])
+        np.array([points[usable], mapped[usable], 0 * ones, ones * strata.sizes.sum() / strata.pixels.sum()])
     )
 
     units, mapped, pixels, sizes = _merged(np.concatenate(rows, axis=1), len(strata.labels))

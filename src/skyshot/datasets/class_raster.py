@@ -155,7 +155,7 @@ class ClassRaster:
             self.path.with_suffix(".csv"),
             self.path.with_name("legend.csv"),
         ):
-            if table.is_file() and _is_legend(table):
+            if table.is_file() and (table.name == "legend.csv" or _is_legend(table)):
                 log.info(f"The classes of {self.path} are named by {table}.")
                 return _legend_table(table), table
         return {}, None
