@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import typer
 
-from skyshot.cli import classify, housekeeping, maps, pictures, research
+from skyshot.cli import assessment, classify, housekeeping, maps, pictures, research
 from skyshot.cli.flags import with_flags
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import console, log
@@ -30,6 +30,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": classify.predict,
     "evaluate": classify.evaluate,
     "map": maps.map_scenes,
+    "sample": assessment.sample,
+    "assess": assessment.assess,
     "explain": pictures.explain,
     "export": classify.export,
     "benchmark": research.benchmark,
