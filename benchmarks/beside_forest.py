@@ -1,6 +1,6 @@
 """Times a first and a second pixel map beside a random forest on ilastik's kind of filters, in one process.
 
-The scene is a mosaic of a real one in its eight orientations, so that no window repeats. Each side fits on the
+The scene is a mosaic of a real one in its eight orientations, so that no window repeats. Both fit on the
 same points and writes a GeoTIFF. The second map is of a model with one more label.
 
     python benchmarks/beside_forest.py DATA/land-cover/dubai-2 [TILES_A_SIDE] [METRES]
@@ -82,9 +82,8 @@ def main(folder, source, side="3", metres="1"):
     print(f"{megapixels:.1f} megapixels of {metres:g} m. The forest: {forest:.1f} s")
     for title, own in ("First", points[1:]), ("Second", points):
         fit, mapping = skyshot_map(folder, own, metres)
-        print(
-            f"{title} map: fit {fit:.1f} s, map {mapping:.1f} s, {forest / (fit + mapping):.1f} times the forest"
-        )
+        ratio = forest / (fit + mapping)
+        print(f"{title} map: fit {fit:.1f} s, map {mapping:.1f} s, {ratio:.1f} times the forest")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The accuracy of pixel maps on scenes whose every pixel has a true class.
 
-Each scene's folder holds scene.*, truth.tif, legend.csv and points-1.csv to points-3.csv. Settings were chosen
-on draw 1 and on further random draws, and never on draws 2 and 3.
+Each scene's folder holds scene.*, truth.tif, legend.csv and points-1.csv to points-3.csv. Settings were
+chosen on draw 1 and on further random draws, and never on draws 2 and 3.
 
     python benchmarks/land_cover.py DATA/land-cover [PICTURE.png]
 """

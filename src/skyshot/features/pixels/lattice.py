@@ -59,7 +59,7 @@ class Lattice:
         )
 
     def view(self, row: int, column: int) -> Span:
-        """What CLIP is shown for a window. At the scene's far edges it moves back, to be full of real ground."""
+        """What CLIP is shown for a window. At the far edges it moves back, to be full of real ground."""
         ranges, side = [], self.window_cells
         for at, all_ in zip((row, column), self.whole, strict=True):
             start = min(at * side, max(0, math.ceil(len(all_) / TOKEN_CELLS) * TOKEN_CELLS - side))
