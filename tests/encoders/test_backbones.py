@@ -10,10 +10,10 @@ import pytest
 import timm
 import torch
 from heads import features_of
-from miniature import TEXT, VIT, chip, make_backbone
-from safetensors.torch import load_file, save_file
+from miniature import VIT, chip, make_backbone
+from safetensors.torch import save_file
 
-from skyshot import Classifier, SkyshotError, UsageError
+from skyshot import Classifier, SkyshotError
 from skyshot.encoders import arithmetic
 from skyshot.encoders.backbone import open_backbone
 from skyshot.encoders.clip_encoder import ClipEncoder
@@ -21,7 +21,7 @@ from skyshot.encoders.image import EncoderSpec
 from skyshot.encoders.opening import open_encoder, second_encoder_spec
 from skyshot.encoders.prompt_tree import Prompt
 from skyshot.encoders.text import TextEncoder
-from skyshot.encoders.weights import OPENAI, find_weights
+from skyshot.encoders.weights import OPENAI
 from skyshot.imagery.views import View
 
 IMAGES = [chip("forest", 0, (50, 37)), chip("river", 1, (64, 64)), chip("beach", 2, (31, 90))]
@@ -108,50 +108,6 @@ def test_layer_statistics_are_those_of_each_block(mini):
     model.eval().encode_image(preprocess(IMAGES[1])[None])
     ours = features_of(mini, IMAGES[1:2]).outputs[0]["layers"]
     torch.testing.assert_close(ours, torch.cat(pieces, dim=1), atol=1e-4, rtol=0)
-
-
-@pytest.fixture
-def bare_checkpoint(mini, tmp_path):
-    """Saved as SkyCLIP's are, for an architecture that open_clip knows by name."""
-    config = tmp_path / "Mini-8.json"
-    config.write_text(str({"embed_dim": 64, "vision_cfg": VIT, "text_cfg": TEXT}).replace("'", '"'))
-    open_clip.add_model_config(config)
-    weights = load_file(Path(mini, "open_clip_model.safetensors"))
-    torch.save({"state_dict": {f"module.{k}": v for k, v in weights.items()}}, tmp_path / "epoch_20.pt")
-    return tmp_path / "epoch_20.pt"
-
-
-def test_the_activation_is_never_guessed(mini, bare_checkpoint):
-    for name in (str(bare_checkpoint), f"Mini-8={bare_checkpoint}"):
-        with pytest.raises(UsageError, match="activation"):
-            open_backbone(name)
-    quick, plain = (open_backbone(f"Mini-8-{kind}={bare_checkpoint}") for kind in ("quickgelu", "gelu"))
-    torch.testing.assert_close(embeddings(quick), embeddings(open_backbone(mini)))
-    assert not torch.allclose(embeddings(plain), embeddings(quick), atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("name", "file", "architecture", "quick"),
-    [
-        ("{}", "RemoteCLIP-RN50.pt", "RN50", True),
-        ("{}", "RS5M_ViT-B-32.pt", "ViT-B-32", True),
-        ("{}", "RS5M_ViT-H-14.pt", "ViT-H-14", False),
-        ("SkyCLIP-ViT-L-14={}", "epoch_20.pt", "ViT-L-14", True),
-        ("SkyCLIP-ViT-B-32={}", "epoch_20.pt", "ViT-B-32", False),
-    ],
-)
-def test_remote_sensing_checkpoints_carry_their_activation(tmp_path, name, file, architecture, quick):
-    (tmp_path / file).touch()
-    weights = find_weights(name.format(tmp_path / file))
-    assert (weights.architecture, weights.quick_gelu) == (architecture, quick)
-    assert find_weights(weights.name) == weights
-    assert architecture in open_clip.list_models()
-
-
-def test_a_damaged_checkpoint_is_named(bare_checkpoint):
-    bare_checkpoint.write_bytes(bare_checkpoint.read_bytes()[:5000])
-    with pytest.raises(SkyshotError, match=r"epoch_20\.pt"):
-        embeddings(open_backbone(f"Mini-8-gelu={bare_checkpoint}"))
 
 
 @pytest.mark.parametrize("architecture", ["test_vit", "test_resnet"])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from skyshot.encoders.backbone import Backbone
 from skyshot.encoders.image import Activations, EncoderSpec, ImageEncoder, Preprocessing
+from skyshot.encoders.normalisation import Normalisation, recorded_normalisation
 from skyshot.encoders.vit import VisionTransformer
 from skyshot.support.errors import UsageError
 
@@ -22,10 +23,17 @@ class ClipEncoder(ImageEncoder):
         return ClipEncoder, (self.backbone, self.spec)
 
     @cached_property
+    def _normalisation(self) -> Normalisation:
+        """Empty where the tower's own is right."""
+        weights = self.backbone.weights
+        return recorded_normalisation(weights) if weights.is_bare and not self.spec.openai_pixels else {}
+
+    @cached_property
     def vit(self) -> VisionTransformer | None:
         """The tower with its blocks opened up, if it is a vision transformer of CLIP's kind."""
+        pixels = self._normalisation  # It may refuse, and need not wait for the weights to load.
         if visual := self.backbone.plain_vit:
-            return VisionTransformer(visual, self.spec.input_scale)
+            return VisionTransformer(visual, self.spec.input_scale, pixels)
         if self.spec.input_scale != 1 or not self.spec.last_patches:
             raise UsageError(
                 f'`speed="fast"` needs a vision transformer of CLIP\'s kind, and {self.name} is not one. '
@@ -46,7 +54,7 @@ class ClipEncoder(ImageEncoder):
     def preprocessing(self) -> Preprocessing:
         if self.vit:
             return self.vit.preprocessing
-        config = self.backbone.clip.visual.preprocess_cfg
+        config = self.backbone.clip.visual.preprocess_cfg | self._normalisation
         return Preprocessing(int(np.max(config["size"])), config["mean"], config["std"])
 
     def activations(self, pixels: Tensor) -> Activations:

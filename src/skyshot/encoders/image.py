@@ -32,6 +32,8 @@ class EncoderSpec:
     """Whether the patch tokens pass through the last block. The embedding does not need them to."""
     inner_layers: bool = True
     """Whether its blocks are read, and not only its embedding."""
+    openai_pixels: bool = False
+    """Whether a bare checkpoint gets OpenAI's mean and deviation whatever its own, as in earlier releases."""
 
 
 class Piece(NamedTuple):
@@ -114,7 +116,7 @@ class ImageEncoder(ABC):
 
     def cache_key(self, kind: str, content: str) -> str:
         spec = self.spec
-        variant = f"{spec.input_scale:.3f},{spec.last_patches:d},{spec.inner_layers:d}"
+        variant = f"{spec.input_scale:.3f},{spec.last_patches:d},{spec.inner_layers:d},{spec.openai_pixels:d}"
         return cache_key(self.fingerprint, self.device, f"{variant}/{kind}/{content}")
 
     @cached_property

@@ -15,11 +15,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from skyshot.encoders.normalisation import OPENAI_PIXELS
 from skyshot.encoders.weights import Weights
 from skyshot.support.progress import quiet
 
-# What open_clip assumes where a configuration is silent.
-CLIP_PIXELS = {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)}
 MODEL_OPTIONS = {"embed_dim", "vision_cfg", "text_cfg", "quick_gelu"}
 TOWER_OPTIONS = {"image_size", "layers", "width", "patch_size"}
 
@@ -43,7 +42,7 @@ def build_plain_vit(weights: Weights) -> Any:
         return None
     visual.load_state_dict(state)
     given = weights.config.get("preprocess_cfg") or {}
-    visual.preprocess_cfg = {key: given.get(key) or usual for key, usual in CLIP_PIXELS.items()}
+    visual.preprocess_cfg = {key: given.get(key) or usual for key, usual in OPENAI_PIXELS.items()}
     return visual.eval().requires_grad_(False)
 
 

@@ -13,11 +13,15 @@ from torch import Tensor
 
 from skyshot.encoders.blocks import run_block
 from skyshot.encoders.image import Activations, Preprocessing
+from skyshot.encoders.normalisation import Normalisation
 
 
 class VisionTransformer:
-    def __init__(self, visual: Any, input_scale: float = 1) -> None:
-        """`visual` has open_clip's shape, and is never altered. `input_scale` shrinks its input."""
+    def __init__(self, visual: Any, input_scale: float = 1, pixels: Normalisation | None = None) -> None:
+        """`visual` has open_clip's shape, and is never altered. `input_scale` shrinks its input.
+
+        `pixels` overrides the mean and deviation that it states.
+        """
         self.visual, self.blocks = visual, visual.transformer.resblocks
         self.positions, size = visual.positional_embedding, max(visual.image_size)
         self.width = self.positions.shape[1]
@@ -28,7 +32,8 @@ class VisionTransformer:
             coarse = F.interpolate(grid.cpu(), (side, side), mode="bicubic", antialias=True).to(grid.device)
             self.positions = torch.cat([self.positions[:1], coarse[0].flatten(1).T])
             size = side * visual.conv1.stride[0]
-        self.preprocessing = Preprocessing(size, visual.preprocess_cfg["mean"], visual.preprocess_cfg["std"])
+        pixels = pixels or visual.preprocess_cfg
+        self.preprocessing = Preprocessing(size, pixels["mean"], pixels["std"])
 
     def tokens(self, pixels: Tensor) -> Tensor:
         """What the first block reads: the class token, then the patches."""

@@ -45,6 +45,11 @@ class Weights:
     config: dict[str, Any]
 
     @property
+    def is_bare(self) -> bool:
+        """Whether the checkpoint came without a configuration, so that only its name describes it."""
+        return "model_cfg" not in self.config
+
+    @property
     def tokenizer(self) -> str:
         """A hub model's own tokenizer files are not among those downloaded, so open_clip fetches them."""
         on_hub = "hf_tokenizer_name" in str(self.config) and not Path(self.name).exists()
@@ -157,12 +162,12 @@ def _lone_file(file: Path) -> Weights:
 
 
 def _described(kind: str, file: Path, name: str | None = None) -> Weights:
-    described = REMOTE_SENSING[kind][0] if kind in REMOTE_SENSING else kind
+    described, _, release = (REMOTE_SENSING[kind][0] if kind in REMOTE_SENSING else kind).partition(":")
     architecture, _, activation = described.rpartition("-")
     if activation not in ("gelu", "quickgelu"):
         raise UsageError(
             f"{kind} does not say the activation, and a wrong guess would score wrongly. "
-            f"Write {kind}-quickgelu for weights that descend from OpenAI's, or {kind}-gelu."
+            f"Write {described}-quickgelu for weights that descend from OpenAI's, or {described}-gelu."
         )
-    config = {"architecture": described}
+    config = {"architecture": described} | ({"release": release} if release else {})
     return Weights(name or f"{kind}={file}", file, architecture, activation == "quickgelu", config)

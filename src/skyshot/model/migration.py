@@ -1,5 +1,6 @@
 """Brings the model files of earlier releases to today's format, with the same answers."""
 
+import re
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,6 +19,10 @@ def migrate(old: dict[str, Any], tensors: Tensors, moved: str | None) -> tuple[d
     specs = Recipe(old["method"], moved or backbone["name"], old["settings"], speed=speed).encoder_specs(
         old["tile"]
     )
+    specs = [
+        replace(spec, openai_pixels=bool(re.match(r"[\w.-]+gelu=", stored["name"])))
+        for spec, stored in zip(specs, (backbone, second), strict=False)
+    ]
     if old["method"] == "layer-probe":
         tensors = _renamed(tensors)
         if second and (width := _repeated_embedding_width(tensors["standardiser.mean"])):
