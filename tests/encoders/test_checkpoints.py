@@ -1,7 +1,9 @@
 """Checkpoints that come without a configuration."""
 
+import io
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +119,7 @@ def test_a_released_model_keeps_the_normalisation_that_it_was_fitted_with(tmp_pa
     Path("Old-4.json").write_text(json.dumps(config))
     open_clip.add_model_config(tmp_path / "Old-4.json")
     monkeypatch.setitem(_PRETRAINED, "Old-4", records)
-    # The released model, as it would have been written had its weights been given without their configuration.
+    # The released model, as it would be had its weights been given without their configuration.
     name, file = "format-2-probe.safetensors", Path("backbone/open_clip_model.safetensors")
     with safe_open(name, "pt") as stored:
         about, tensors = json.loads(stored.metadata()["skyshot"]), load_file(name)
@@ -130,3 +132,25 @@ def test_a_released_model_keeps_the_normalisation_that_it_was_fitted_with(tmp_pa
     for each in ("bare", "saved again"):
         found = Classifier.load(each).predict_proba(f"{then['data']}/test")
         np.testing.assert_allclose(found, then["probabilities"], atol=1e-3)
+
+
+@pytest.mark.parametrize("module", [b"numpy._core.multiarray", b"numpy.core.multiarray"])
+def test_a_numpy_scalar_beside_the_weights_is_passed_over(mini, bare_checkpoint, module):
+    saved = torch.load(bare_checkpoint) | {"optimizer": {"lr": np.float64(1e-6)}, "epoch": np.int32(20)}
+    torch.save(saved, buffer := io.BytesIO())
+    with zipfile.ZipFile(buffer) as now, zipfile.ZipFile(bare_checkpoint, "w") as then:
+        for name in now.namelist():  # NumPy 1 had another name for the module.
+            then.writestr(name, now.read(name).replace(b"numpy._core.multiarray", module))
+    loaded = open_backbone(f"Mini-8-quickgelu={bare_checkpoint}")
+    torch.testing.assert_close(embeddings(loaded), embeddings(open_backbone(mini)))
+
+
+def test_a_checkpoint_runs_no_code(bare_checkpoint, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return Path.mkdir, (tmp_path / "made",)
+
+    torch.save(torch.load(bare_checkpoint) | {"lr": np.float64(1), "more": MakesFolder()}, bare_checkpoint)
+    with pytest.raises(SkyshotError, match="Cannot load"):
+        embeddings(open_backbone(f"Mini-8-quickgelu={bare_checkpoint}"))
+    assert not (tmp_path / "made").exists()

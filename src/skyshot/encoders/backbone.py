@@ -4,11 +4,16 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+import torch
+
 from skyshot.encoders.device import best_device
 from skyshot.encoders.plain_vit import QuickGELU, build_plain_vit, unfilled
 from skyshot.encoders.weights import Weights, check_fingerprint, find_weights, fingerprint_of
 from skyshot.support.errors import SkyshotError, first_line
 from skyshot.support.files import protect
+
+# What a pickled NumPy scalar names. SkyCLIP's training code saves one.
+NUMPY_SCALAR = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
 
 
 class Backbone:
@@ -52,6 +57,16 @@ def has_plain_blocks(tower: Any) -> bool:
     return isinstance(tower.transformer.resblocks[-1], ResidualAttentionBlock)
 
 
+class _Unread:
+    """Stands in for something that a checkpoint holds beside its weights, so that none of its code runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
 def _build_clip(weights: Weights) -> Any:
     import open_clip
 
@@ -60,7 +75,8 @@ def _build_clip(weights: Weights) -> Any:
             model = open_clip.create_model(
                 weights.architecture, load_weights=False, pretrained_text=False, quick_gelu=weights.quick_gelu
             )
-        open_clip.load_checkpoint(model, str(weights.file), strict=True, weights_only=True)
+        with torch.serialization.safe_globals([(_Unread, name) for name in NUMPY_SCALAR]):
+            open_clip.load_checkpoint(model, str(weights.file), strict=True, weights_only=True)
     except Exception as error:  # Each checkpoint format and architecture fails in its own way.
         raise SkyshotError(
             f"Cannot load {weights.file} as {weights.name} ({first_line(error)}). "
