@@ -26,7 +26,6 @@ def on_cluster(
     """Results in order. Each worker unpacks `shared`, which holds the model, only once."""
     try:
         from distributed import Client, KilledWorker
-        from distributed.client import ClosedClientError
     except ImportError:
         raise UsageError(
             "`scheduler=` needs Dask. Install skyshot with its extra: pip install '.[dask]'."
@@ -55,7 +54,10 @@ def on_cluster(
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
-        except (KilledWorker, ClosedClientError, CancelledError, OSError) as error:
+        except Exception as error:
+            # A client that has lost its scheduler raises a class of its own only in later releases of Dask.
+            if client.status == "running" and not isinstance(error, KilledWorker | CancelledError | OSError):
+                raise
             raise SkyshotError(
                 f"The cluster at {address} failed ({first_line(error)}). Run again."
             ) from error
