@@ -70,13 +70,21 @@ def test_a_prediction_does_not_import_what_it_does_not_need(mini, chips, tmp_pat
     assert not imported & {"open_clip", "timm", "sklearn", "scipy", "matplotlib", "torch._dynamo"}
 
 
-def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch):
+@pytest.mark.parametrize(
+    "full",
+    [
+        torch.OutOfMemoryError("CUDA out of memory."),
+        RuntimeError("MPS backend out of memory (MPS allocated: 8.90 GB, max allowed: 9.07 GB)."),
+        RuntimeError("Invalid buffer size: 14.40 GB"),
+    ],
+)
+def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch, full):
     backbone, pixels = open_encoder(EncoderSpec(mini)), np.stack([chip("river", seed) for seed in range(7)])
     whole, activations, room = backbone.encode(pixels), ClipEncoder.activations, 2
 
     def cramped(encoder, batch):
         if len(batch) > room:
-            raise torch.OutOfMemoryError
+            raise full
         return activations(encoder, batch)
 
     monkeypatch.setattr(ClipEncoder, "activations", cramped)
@@ -84,6 +92,9 @@ def test_a_batch_too_large_for_the_device_is_split(cli, mini, chips, monkeypatch
     room = 0
     result = cli("predict", chips, "--backbone", mini, "--classes", "a,b")
     assert result.status == 1 and "ran out of memory" in result.err
+    full = RuntimeError("Another fault.")
+    with pytest.raises(RuntimeError, match="Another fault"):
+        cli("predict", chips, "--backbone", mini, "--classes", "a,b")
 
 
 def test_the_image_tower_is_held_once(tmp_path):

@@ -12,6 +12,7 @@ import typer
 
 from skyshot.cli import assessment, classify, housekeeping, maps, pictures, research
 from skyshot.cli.flags import with_flags
+from skyshot.encoders.memory import is_out_of_memory
 from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import console, log
 
@@ -65,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
         console.print(f"Error: {with_flags(str(error))}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # Torch's, which is not imported here.
+        if not is_out_of_memory(error):
             raise
         console.print(
             "Error: The GPU ran out of memory. Free some, lower batch_size, or set SKYSHOT_DEVICE=cpu."

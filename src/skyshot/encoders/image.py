@@ -13,6 +13,7 @@ from torch import Tensor
 
 from skyshot.encoders.arithmetic import arithmetic, cache_key
 from skyshot.encoders.device import best_device, upload
+from skyshot.encoders.memory import is_out_of_memory
 from skyshot.support.cache import Cache
 
 Output = Literal["embedding", "layers", "pixels"]
@@ -135,8 +136,8 @@ class ImageEncoder(ABC):
             with torch.no_grad():
                 found = self.run(upload(pixels, self.device))
             return {name: values.cpu().numpy() for name, values in found.items()}
-        except torch.OutOfMemoryError:
-            if len(pixels) == 1:
+        except RuntimeError as error:
+            if len(pixels) == 1 or not is_out_of_memory(error):
                 raise
         # Out here, the failed pass has let go of its memory.
         first, second = map(self.encode, np.array_split(pixels, 2))
