@@ -13,8 +13,9 @@ from skyshot.datasets.classes import ClassInfo
 from skyshot.encoders.arithmetic import cache_key
 from skyshot.encoders.backbone import Backbone, has_plain_blocks
 from skyshot.encoders.prompt_tree import Prompt, PromptTree
+from skyshot.encoders.tokenizer import open_tokenizer
 from skyshot.support.cache import Cache
-from skyshot.support.errors import SkyshotError, first_line
+from skyshot.support.errors import SkyshotError
 from skyshot.support.progress import progress
 
 PROMPTS_AT_ONCE = 512
@@ -31,15 +32,7 @@ class TextEncoder:
 
     @cached_property
     def tokenizer(self) -> Any:
-        import open_clip
-
-        try:
-            return open_clip.get_tokenizer(self.backbone.weights.tokenizer)
-        except Exception as error:  # Some come from the hub, through the transformers package.
-            raise SkyshotError(
-                f"Cannot load the tokenizer of {self.name} ({first_line(error)}). "
-                "It may need the network, and `pip install transformers`."
-            ) from error
+        return open_tokenizer(self.backbone.weights)
 
     @property
     def _tower(self) -> Any:
