@@ -1,5 +1,6 @@
 """Classify overhead imagery from a few labelled examples, or from class names alone."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Classifier", "SkyshotError", "UsageError", "assess", "sample"]
 _MODULES = {"Classifier": "classifier", "assess": "assessment.assessing", "sample": "assessment.sampling"}
+# A thread that spins while it waits keeps its core from the very thread that it waits for, so one other busy
+# program slows training sevenfold. GNU's OpenMP can spin briefly first, which bridges the gap between two
+# operations. Both are read when torch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def __getattr__(name: str) -> Any:
