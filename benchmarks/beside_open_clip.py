@@ -1,6 +1,8 @@
 """Times skyshot beside open_clip in float32, in one process, from files to labels, with nothing cached.
 
 python benchmarks/beside_open_clip.py DATA [predict] [map] [fit]
+
+To hold the processor to AVX2, set ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2.
 """
 
 import os
@@ -12,19 +14,21 @@ from statistics import median
 
 import numpy as np
 import open_clip
-import rasterio
 import torch
 from mosaic import SIDE, write_mosaic
 from PIL import Image
 
 from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
+from skyshot.encoders.arithmetic import number_format
 from skyshot.encoders.device import best_device, hardware
+from skyshot.encoders.precision import PRECISIONS, precision
 from skyshot.encoders.weights import OPENAI
+from skyshot.imagery.display import Display
 from skyshot.model.recipe import Recipe
 from skyshot.support.cache import Cache
 
-ROUNDS, IMAGES, THEIR_BATCH = 3, 64, 16
+ROUNDS, IMAGES, FEWER_IMAGES, THEIR_BATCH = 3, 64, 16, 16
 MOSAIC_CHIPS = 10
 LORA_STEPS, LORA_TIMED = 8000, 2
 
@@ -58,75 +62,57 @@ def files_of(data):
 
 
 def time_predict(root, clip, folder):
-    for name, speeds in {"rsicd": ("exact", "fast"), "eurosat": ("fast",)}.items():
+    for name, speed in {"rsicd": "exact", "eurosat": "fast"}.items():
         data = open_dataset(root / name)
         few = data.train.few_shot(1, seed=1)
-        models = {
-            speed: Classifier(speed=speed, settings={"views": 1}).fit(files_of(few), few.targets)
-            for speed in speeds
-        }
-        rounds = []
+        model, rounds = Classifier(speed=speed, settings={"views": 1}).fit(files_of(few), few.targets), []
         for start in range(0, ROUNDS * IMAGES, IMAGES):
             files = files_of(data.test)[start : start + IMAGES]
-            ours = [IMAGES / seconds(model.predict, files) for model in models.values()]
-            rounds.append([clip.rate(files[: 2 * THEIR_BATCH]), *ours])
+            theirs, auto = clip.rate(files[:THEIR_BATCH]), IMAGES / seconds(model.predict, files)
+            with precision("float32"):
+                rounds.append([theirs, auto, FEWER_IMAGES / seconds(model.predict, files[:FEWER_IMAGES])])
         theirs, *ours = map(median, zip(*rounds, strict=True))
-        for speed, rate in zip(speeds, ours, strict=True):
+        for asked, rate in zip(PRECISIONS, ours, strict=True):
             print(
-                f"predict {name}, {speed}: {rate:.1f}/s, open_clip {theirs:.1f}/s, {rate / theirs:.2f} times"
+                f"predict {name}, {speed}, {asked}: {rate:.1f}/s, open_clip {theirs:.1f}/s, "
+                f"{rate / theirs:.2f} times"
             )
 
 
 def time_map(root, clip, folder):
-    data = open_dataset(root / "eurosat")
-    test = data.test.few_shot(MOSAIC_CHIPS, seed=2)
+    test = open_dataset(root / "eurosat").test.few_shot(MOSAIC_CHIPS, seed=2)
     test = test.take(np.random.default_rng(2).permutation(len(test.chips)))
-    truth = np.kron(np.reshape(test.targets, (-1, MOSAIC_CHIPS)), np.ones((SIDE, SIDE), int))
-    models = {speed: Classifier(shots=4, speed=speed).fit(root / "eurosat") for speed in ("fast", "exact")}
-    labels, quarter = np.array([each.label for each in test.classes]), SIDE // 4
-    # A margin of a quarter tile puts every window that a fast map classifies across a border of the chips.
-    for speed, stride, margin in [
-        ("fast", SIDE, 0),
-        ("fast", quarter, 0),
-        ("fast", quarter, quarter),
-        ("exact", quarter, 0),
-    ]:
-        scene = write_mosaic(folder / "mosaic.tif", test, columns=MOSAIC_CHIPS, margin=margin)
-        before = clip.rate(files_of(test)[:THEIR_BATCH])
-        ours = seconds(models[speed].map, scene, folder / "map.tif", stride=stride, overwrite=True)
-        windows = ((len(truth) - margin - SIDE) // stride + 1) ** 2
-        theirs = windows / ((before + clip.rate(files_of(test)[:THEIR_BATCH])) / 2)
-        with rasterio.open(folder / "map.tif") as file:
-            painted = models[speed].classes_[file.read(1) - 1][quarter - margin :, quarter - margin :]
-        right = 100 * (painted == labels[truth][quarter:, quarter:]).mean()
-        print(
-            f"map, {speed}, stride {stride}, margin {margin}: {ours:.1f} s, open_clip on {windows} windows "
-            f"{theirs:.0f} s, {theirs / ours:.1f} times; {right:.1f}% of pixels right"
-        )
+    scene = write_mosaic(folder / "mosaic.tif", test, columns=MOSAIC_CHIPS)
+    model = Classifier(shots=1, settings={"views": 1}).fit(root / "eurosat")
+    rate = clip.rate(files_of(test)[:THEIR_BATCH])
+    for stride in (SIDE, SIDE // 2):
+        ours = seconds(model.map, scene, folder / "map.tif", stride=stride, overwrite=True)
+        windows = ((MOSAIC_CHIPS - 1) * SIDE // stride + 1) ** 2
+        theirs = windows / rate
+        print(f"map, {windows} windows: {ours:.1f} s, open_clip {theirs:.0f} s, {theirs / ours:.1f} times")
 
 
 def time_fit(root, clip, folder):
     Cache().clear()
-    model = Classifier(shots=16)
-    ours = seconds(model.fit, root / "eurosat")
-    shots = open_dataset(root / "eurosat").train.few_shot(16, seed=1)
-    lora = Recipe("clip-lora").build(shots.classes).train()
-    loss, optimiser, features = lora.loss(), lora.optimiser(), lora.batches(shots, 1, 1)(0)
+    ours = seconds(Classifier(shots=16).fit, root / "eurosat")
+    shots, recipe = open_dataset(root / "eurosat").train.few_shot(4, seed=1), Recipe("clip-lora")
+    extractor = recipe.extractor(Display())
+    lora = recipe.new_head(extractor, shots.classes).train()
+    loss, optimiser, rows = lora.loss(), lora.optimiser(), slice(lora.settings.batch_size)
+    pixels = extractor([(chip, lora.view) for chip in shots.chips[rows]]).to(lora.device)
 
     def step():
-        rows = torch.randperm(len(shots.chips))[: lora.settings.batch_size]
         optimiser.zero_grad()
-        loss(features(rows), torch.tensor(shots.targets)[rows].to(best_device())).backward()
+        loss(lora.adapt(pixels), torch.tensor(shots.targets[rows], device=lora.device)).backward()
         optimiser.step()
 
     theirs = LORA_STEPS * min(seconds(step) for _ in range(LORA_TIMED))
-    accuracy = model.evaluate(root / "eurosat")["accuracy"]
-    print(f"fit: {ours:.1f} s to {accuracy:.1f}%, clip-lora {theirs / 3600:.1f} h, {theirs / ours:.0f} times")
+    print(f"16-shot fit: {ours:.1f} s, clip-lora {theirs / 3600:.1f} h, {theirs / ours:.0f} times")
 
 
 def main(root, *chosen):
     parts, clip = {"predict": time_predict, "map": time_map, "fit": time_fit}, OpenClip()
-    print(hardware())
+    print(f"{hardware()}; auto is {number_format(best_device())}")
     clip.rate(files_of(open_dataset(Path(root, "eurosat")).train)[:2])  # Its first pass is slower.
     with tempfile.TemporaryDirectory() as os.environ["SKYSHOT_CACHE"]:
         for name in chosen or parts:

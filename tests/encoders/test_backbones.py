@@ -19,9 +19,11 @@ from skyshot.encoders.backbone import open_backbone
 from skyshot.encoders.clip_encoder import ClipEncoder
 from skyshot.encoders.image import EncoderSpec
 from skyshot.encoders.opening import open_encoder, second_encoder_spec
+from skyshot.encoders.precision import precision
 from skyshot.encoders.prompt_tree import Prompt
 from skyshot.encoders.text import TextEncoder
-from skyshot.encoders.weights import OPENAI
+from skyshot.encoders.tokenizer import open_tokenizer
+from skyshot.encoders.weights import OPENAI, Weights
 from skyshot.imagery.views import View
 
 IMAGES = [chip("forest", 0, (50, 37)), chip("river", 1, (64, 64)), chip("beach", 2, (31, 90))]
@@ -49,6 +51,7 @@ def test_miniatures_equal_open_clip(mini, mini_resnet, tmp_path):
 
 @pytest.mark.downloads
 @pytest.mark.parametrize("name", ["ViT-B/16", "RN50"])
+@precision("float32")
 def test_real_weights_equal_open_clip(name):
     assert_equals_open_clip(open_backbone(name), f"hf-hub:{OPENAI[name]}")
 
@@ -144,6 +147,7 @@ def test_a_timm_checkpoint_serves_as_second_encoder(tmp_path, architecture):
         ("test_vit2", "blocks", 1, -1),
     ],
 )
+@precision("float32")
 def test_any_timm_model_gives_the_statistics_of_its_own_blocks(
     tmp_path, architecture, blocks, prefix_tokens, channel_axis
 ):
@@ -173,11 +177,11 @@ def test_any_timm_model_gives_the_statistics_of_its_own_blocks(
 
 
 def test_the_towers_run_without_torchs_private_operator(mini, monkeypatch):
-    def removed(*arguments):
+    def removed(*arguments, **options):
         raise AttributeError("_linear_pointwise")
 
     expected = features_of(mini, IMAGES, stored=False).embedding
-    monkeypatch.setattr(arithmetic, "_product", removed)
+    monkeypatch.setattr(arithmetic, "product", removed)
     monkeypatch.setattr(arithmetic, "_one_dnn_pays", arithmetic._one_dnn_pays.__wrapped__)
     torch.testing.assert_close(features_of(mini, IMAGES, stored=False).embedding, expected, atol=1e-4, rtol=0)
 
@@ -191,3 +195,13 @@ def test_no_network_gives_one_clear_message(tmp_path, chips):
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("Error: Cannot download") and result.stderr.count("\n") == 1
     assert "--backbone" in result.stderr
+
+
+@pytest.mark.downloads
+def test_siglip_reads_names_without_transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    weights = Weights("ViT-B-16-SigLIP2-gelu=w.pt", Path("w.pt"), "ViT-B-16-SigLIP2", False, {})
+    short, long = open_tokenizer(weights)(["A photo of a Storage_tank.", "river " * 100]).tolist()
+    # What open_clip's tokenizer gives through transformers.
+    assert short == [235250, 2686, 576, 476, 7387, 9948, 1] + [0] * 57
+    assert (len(long), long[-1]) == (64, 1)

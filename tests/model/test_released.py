@@ -10,6 +10,7 @@ import pytest
 from miniature import chip
 
 from skyshot import Classifier, SkyshotError
+from skyshot.encoders.precision import precision
 
 FIRST = ["probe", "deep", "ship"]
 FILES = [f"format-1-{name}" for name in FIRST] + [
@@ -41,6 +42,7 @@ def test_keeps_its_answers_and_knows_its_training_images(released, name, tmp_pat
 
 
 @pytest.mark.downloads
+@precision("float32")
 def test_a_model_on_real_weights_keeps_its_answers(tmp_path):
     packed = Path(__file__).with_name("released-model.safetensors.xz")
     (tmp_path / "old").write_bytes(lzma.decompress(packed.read_bytes()))

@@ -14,12 +14,14 @@ from miniature import chip
 from rasters import LABELS, mosaic, read_map, write_raster
 
 from skyshot import Classifier, UsageError
+from skyshot.encoders.precision import precision
 from skyshot.encoders.weights import OPENAI
 from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 
 
 @pytest.mark.downloads
+@precision("float32")
 def test_fast_equals_open_clip_at_a_smaller_size():
     image = chip("forest", 0, (64, 64))
     model, _, preprocess = open_clip.create_model_and_transforms(

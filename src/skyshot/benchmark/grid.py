@@ -17,6 +17,7 @@ from skyshot.datasets.catalogue import Entry
 from skyshot.datasets.classes import base_half
 from skyshot.datasets.layouts import Dataset
 from skyshot.datasets.names import fold
+from skyshot.encoders.precision import asked_precision
 from skyshot.methods import method_named
 from skyshot.model.recipe import Recipe
 from skyshot.model.workers import on_cluster
@@ -102,6 +103,7 @@ def run_grid(
                 "shots": recipe.shots,
                 "transductive": study.transductive,
                 "speed": recipe.speed,
+                "precision": asked_precision(),
                 "settings": settings,
                 "epochs": study.epochs(replace(recipe, seed=seeds[0])),
                 "swept": [key for key in swept if key in settings],

@@ -9,6 +9,7 @@ from skyshot.benchmark.protocols import PROTOCOLS, Metrics, Part, Trial
 from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.labelled import Labelled
 from skyshot.encoders.device import hardware
+from skyshot.encoders.precision import asked_precision
 from skyshot.imagery.chips import require_usable, sample_rasters
 from skyshot.imagery.display import fit_display
 from skyshot.methods.schedules import LoopSettings
@@ -109,7 +110,8 @@ class Study:
             (name, part.test.content(), [chip.digest for chip in part.spare])
             for name, part in [("", trial.source), *trial.targets.items()]
         ]
-        return work_key(chosen, extractor.key, trial.shots.content(), parts)
+        # A worker may make more of `auto` than this machine does.
+        return work_key(chosen, asked_precision(), extractor.key, trial.shots.content(), parts)
 
     def run(self, recipe: Recipe) -> Run:
         return Run(PROTOCOLS[self.protocol](self.trial(recipe)), hardware())

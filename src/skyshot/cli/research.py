@@ -9,6 +9,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from skyshot.cli import options
+from skyshot.encoders.precision import precision
 from skyshot.support.errors import UsageError
 from skyshot.support.files import atomic, check_output, check_picture_name
 from skyshot.support.progress import log
@@ -48,6 +49,9 @@ def benchmark(
         bool, Option("--transductive", help="Let the fit see the test images, without their labels.")
     ] = False,
     speed: Annotated[str, Option(metavar="exact|fast", help="fast shows CLIP smaller pictures.")] = "exact",
+    asked: Annotated[
+        str, Option("--precision", metavar="auto|float32", help="auto is quicker, and follows the processor.")
+    ] = "float32",
     table_files: Tables = None,
     plot: Plot = None,
     bands: options.Bands = None,
@@ -75,11 +79,12 @@ def benchmark(
     check_protocol(protocol, bool(targets), bool(match))
     given = [match, classes, *options.weight_files(*backbones or [])]
     _check_outputs([output], table_files, plot, overwrite, given)  # Before any download.
-    dataset, others = open_dataset(data), name_targets([open_dataset(each) for each in targets or []])
-    files = [file for each in (dataset, *others.values()) for file in each.files]
-    _check_outputs([output], table_files, plot, overwrite, files)
-    study = plan_study(protocol, dataset, others, match, classes, transductive)
-    results = run_grid(study, dataset, others, recipes, seed_list, list(swept), scheduler)
+    with precision(asked):
+        dataset, others = open_dataset(data), name_targets([open_dataset(each) for each in targets or []])
+        files = [file for each in (dataset, *others.values()) for file in each.files]
+        _check_outputs([output], table_files, plot, overwrite, files)
+        study = plan_study(protocol, dataset, others, match, classes, transductive)
+        results = run_grid(study, dataset, others, recipes, seed_list, list(swept), scheduler)
     save_results(results, output)
     _show(results, table_files, plot)
     if not (table_files or plot):
@@ -112,7 +117,8 @@ def flops(
     from skyshot.benchmark.flops import flops_sheet
 
     _check_outputs([], table_files, None, overwrite, [classes, *options.weight_files(backbone)])
-    _show_sheet(flops_sheet(methods, classes, backbone), table_files)
+    with precision("float32"):
+        _show_sheet(flops_sheet(methods, classes, backbone), table_files)
 
 
 def _check_outputs(

@@ -1,50 +1,135 @@
-"""How the frozen networks multiply: in what precision, and with whose kernels."""
+"""How the frozen networks multiply: in what number format, and with whose kernels."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear, product
+from skyshot.encoders.precision import asked_precision, precision
+
+NumberFormat = Literal["float32", "bfloat16", "int8", "mixed"]
+Tower = Literal["image", "text"]
+Prepared = TypeVar("Prepared")
 
 # Raise this whenever the same key would give other numbers, so that old entries are never read.
-FEATURE_VERSION = 2
+FEATURE_VERSION = 3
+# A narrower layer has less to gain, and fewer channels over which its rounding errors cancel.
+NARROWEST_REDUCED = 512
+
+_running: ContextVar[NumberFormat] = ContextVar("number format", default="float32")
 
 
-def precision(device: torch.device) -> str:
-    return "mixed" if device.type == "cuda" else "float32"
+def number_format(device: torch.device, tower: Tower = "image") -> NumberFormat:
+    """What the precision that was asked for means on this device."""
+    if asked_precision() == "float32":
+        return "float32"
+    if device.type == "cuda":
+        return "mixed"
+    # Prompts are learned through the text tower, and a name's error would be in every image's score.
+    return _quickest_on_cpu() if _has_one_dnn(device) and tower == "image" else "float32"
 
 
-def cache_key(fingerprint: str, device: torch.device, content: str) -> str:
-    """The key of what some weights make of some content, in this device's precision."""
-    return f"{FEATURE_VERSION}/{fingerprint}/{precision(device)}/{content}"
+def without_int8(device: torch.device) -> AbstractContextManager[None]:
+    """The context for work that reads the embedding alone, of whose labels int8 would change 2%."""
+    return precision("float32") if number_format(device) == "int8" else nullcontext()
 
 
-def arithmetic(device: torch.device) -> AbstractContextManager[Any]:
-    """The context to run a tower in."""
+def cache_key(fingerprint: str, device: torch.device, content: str, tower: Tower = "image") -> str:
+    """The key of what some weights make of some content, in this run's number format."""
+    return f"{FEATURE_VERSION}/{fingerprint}/{number_format(device, tower)}/{content}"
+
+
+def arithmetic(device: torch.device, tower: Tower = "image") -> AbstractContextManager[Any]:
+    """The context to run a tower in. On a CPU, what its layers and `run_block` return is float32."""
     if torch.compiler.is_exporting():
         return nullcontext()
-    if device.type == "cuda":
+    chosen = number_format(device, tower)
+    if chosen == "mixed":
         return torch.autocast("cuda")
-    if device.type == "cpu" and torch.backends.mkldnn.enabled and _one_dnn_pays():
-        return _OneDnn()
-    return nullcontext()
+    return _on_cpu(chosen) if _has_one_dnn(device) else nullcontext()
+
+
+def layer_format(weight: Tensor) -> NumberFormat:
+    """The format for one layer of the tower that is running. Training stays in float32."""
+    if torch.compiler.is_exporting() or torch.is_grad_enabled() or min(weight.shape) < NARROWEST_REDUCED:
+        return "float32"
+    return _running.get()
+
+
+_prepared = WeakTensorKeyDictionary()
+_preparing = threading.Lock()
+
+
+def prepared(weight: Tensor, prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
+    """`prepare(*arguments)`, made once and kept for as long as the frozen `weight` lives."""
+    with _preparing:
+        forms = _prepared.setdefault(weight, {})
+        if prepare not in forms:
+            forms[prepare] = prepare(*arguments)
+        return forms[prepare]
+
+
+def _has_one_dnn(device: torch.device) -> bool:
+    return device.type == "cpu" and bool(torch.backends.mkldnn.enabled)
+
+
+@contextmanager
+def _on_cpu(chosen: NumberFormat) -> Iterator[None]:
+    _reuse_freed_memory()
+    token = _running.set(chosen)
+    try:
+        with _OneDnn() if _one_dnn_pays() else nullcontext():
+            yield
+    finally:
+        _running.reset(token)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Glibc keeps freed memory up to twice the largest block that it has seen freed, within 32 MB.
+
+    With less, a layer's temporaries go back to the system, and fetching them again costs a tenth of a pass.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
+@cache
+def _quickest_on_cpu() -> NumberFormat:
+    """Bfloat16 where the processor has it: it is as quick as careful int8, and nearer to float32."""
+    instructions = torch.backends.cpu.get_cpu_capability()
+    if instructions == "AVX512" and _works(_native_bfloat16):
+        return "bfloat16"
+    return "int8" if instructions in ("AVX2", "AVX512") and _works(Int8Linear) else "float32"
+
+
+def _native_bfloat16(weight: Tensor, bias: Tensor) -> Bfloat16Linear:
+    if not torch.cpu._is_avx512_bf16_supported():
+        raise RuntimeError("oneDNN would emulate bfloat16, more slowly than float32.")
+    return Bfloat16Linear(weight, bias)
 
 
 @cache
 def _one_dnn_pays() -> bool:
-    """Whether the processor has AVX-512, and this torch has a working oneDNN product.
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and _works(
+        lambda weight, bias: partial(product, weight=weight, bias=bias)
+    )
 
-    That operator is private, so a release may change it. Torch's own product is the way out.
-    """
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return False
-    x, weight, bias = torch.arange(6.0).view(1, 2, 3), torch.arange(12.0).view(4, 3), torch.arange(4.0)
+
+def _works(layer: Callable[[Tensor, Tensor], Callable[[Tensor], Tensor]]) -> bool:
+    """Whether a kind of linear layer gives the right answer. A release of torch may change its operators."""
+    x, weight = torch.arange(2 * 4 * 64.0).sin().view(2, 4, 64), torch.arange(8 * 64.0).cos().view(8, 64)
+    expected = F.linear(x, weight, bias := torch.arange(8.0))
     try:
-        return torch.allclose(_product(x, weight, bias), F.linear(x, weight, bias))
+        return bool((layer(weight, bias)(x) - expected).norm() < 0.02 * expected.norm())
     except (AttributeError, RuntimeError):
         return False
 
@@ -55,21 +140,20 @@ class _OneDnn(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is F.linear and len(args) == 3 and not args[1].requires_grad:
-            return _FrozenLinear.apply(*args)
-        return func(*args, **(kwargs or {}))
+        if func is not F.linear or len(args) != 3 or args[1].requires_grad:
+            return func(*args, **(kwargs or {}))
+        x, weight, bias = args
+        if layer_format(weight) == "bfloat16":
+            return prepared(weight, Bfloat16Linear, weight, bias)(x).float()
+        return _FrozenLinear.apply(x, weight, bias)
 
 
 class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
-        return _product(x, weight, bias)
+        return product(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, ctx.weight.T, None), None, None
-
-
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return product(gradient, ctx.weight.T, None), None, None

@@ -1,13 +1,28 @@
 """One of CLIP's transformer blocks, opened up for the prompt tree and for methods that adapt a tower."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
 
+from skyshot.encoders.arithmetic import layer_format, prepared
+from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear
+from skyshot.encoders.plain_vit import QUICK_GELU_SLOPE, QuickGELU
+
+Layer = Callable[[Tensor], Tensor]
 Update = Callable[[Tensor], Tensor]
 """From a block's normalised tokens to what is added to their queries, keys and values."""
+
+
+class _Layers(NamedTuple):
+    """The costly parts of a block, in one number format."""
+
+    in_proj: Layer
+    out_proj: Layer
+    mlp: Layer
+    attend: Callable[..., Tensor] = F.scaled_dot_product_attention
 
 
 def run_block(
@@ -18,17 +33,70 @@ def run_block(
     update: Update | None = None,
 ) -> Tensor:
     """`x` is batch × tokens × width. `only` names the tokens whose output is wanted, which saves the rest."""
-    attention, normed = block.attn, block.ln_1(x)
-    projected = F.linear(normed, attention.in_proj_weight, attention.in_proj_bias)
+    layers, normed = _layers(block), block.ln_1(x)
+    projected = layers.in_proj(normed)
     if update:
         projected = projected + update(normed)
-    queries, keys, values = projected.unflatten(2, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    queries, keys, values = projected.unflatten(2, (3, block.attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
     if only is not None:
         x, queries, attention_mask = (
             x[:, only],
             queries[:, :, only],
             None if attention_mask is None else attention_mask[only],
         )
-    attended = F.scaled_dot_product_attention(queries, keys, values, attention_mask)
-    x = x + block.ls_1(attention.out_proj(attended.transpose(1, 2).flatten(2)))
-    return x + block.ls_2(block.mlp(block.ln_2(x)))
+    attended = layers.attend(queries, keys, values, attention_mask)
+    x = x + block.ls_1(layers.out_proj(attended.transpose(1, 2).flatten(2)))
+    return x + block.ls_2(layers.mlp(block.ln_2(x)))
+
+
+def _layers(block: Any) -> _Layers:
+    attention = block.attn
+    weight = attention.in_proj_weight
+    if reduced := {"bfloat16": _in_bfloat16, "int8": _in_int8}.get(layer_format(weight)):
+        return prepared(weight, reduced, block)
+    return _Layers(
+        partial(F.linear, weight=weight, bias=attention.in_proj_bias), attention.out_proj, block.mlp
+    )
+
+
+def _in_bfloat16(block: Any) -> _Layers:
+    attention, (first, gelu, second) = block.attn, block.mlp
+    if isinstance(gelu, QuickGELU):  # It is swish between two factors, which go into the weights.
+        widen = Bfloat16Linear(first.weight * QUICK_GELU_SLOPE, first.bias * QUICK_GELU_SLOPE, "swish")
+        mlp = _chain(widen, Bfloat16Linear(second.weight / QUICK_GELU_SLOPE, second.bias))
+    else:
+        mlp = _chain(
+            Bfloat16Linear(first.weight, first.bias), gelu, Bfloat16Linear(second.weight, second.bias)
+        )
+    return _Layers(
+        Bfloat16Linear(attention.in_proj_weight, attention.in_proj_bias),
+        Bfloat16Linear(attention.out_proj.weight, attention.out_proj.bias),
+        mlp,
+        _attend_in_steps,
+    )
+
+
+def _in_int8(block: Any) -> _Layers:
+    attention, (first, gelu, second) = block.attn, block.mlp
+    return _Layers(
+        Int8Linear(attention.in_proj_weight, attention.in_proj_bias),
+        Int8Linear(attention.out_proj.weight, attention.out_proj.bias),
+        _chain(Int8Linear(first.weight, first.bias), gelu, Int8Linear(second.weight, second.bias)),
+    )
+
+
+def _chain(*layers: Layer) -> Layer:
+    def run(x: Tensor) -> Tensor:
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    return run
+
+
+def _attend_in_steps(queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """In bfloat16 this takes half as long as torch's fused attention, which goes through MKL."""
+    scores = (queries.contiguous() * queries.shape[-1] ** -0.5) @ keys.contiguous().mT
+    if attention_mask is not None:
+        scores.masked_fill_(~attention_mask, float("-inf"))
+    return scores.softmax(dim=-1) @ values.contiguous()

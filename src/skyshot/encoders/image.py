@@ -14,6 +14,7 @@ from torch import Tensor
 from skyshot.encoders.arithmetic import arithmetic, cache_key
 from skyshot.encoders.device import best_device, upload
 from skyshot.encoders.memory import is_out_of_memory
+from skyshot.encoders.precision import precision
 from skyshot.support.cache import Cache
 
 Output = Literal["embedding", "layers", "pixels"]
@@ -127,7 +128,8 @@ class ImageEncoder(ABC):
             embedding, pieces = self._pieces(torch.zeros(1, size, size, 3, device=self.device))
             return json.dumps([embedding.shape[1], [(*key, each.shape[1]) for key, each in pieces.items()]])
 
-        width, pieces = json.loads(Cache().remember(self.cache_key("layout", ""), measure))
+        with precision("float32"):  # It is the same in every precision.
+            width, pieces = json.loads(Cache().remember(self.cache_key("layout", ""), measure))
         return FeatureLayout(width, [Piece(*piece) for piece in pieces])
 
     def encode(self, pixels: np.ndarray) -> dict[Output, np.ndarray]:

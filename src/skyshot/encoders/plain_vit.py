@@ -21,6 +21,7 @@ from skyshot.support.progress import quiet
 
 MODEL_OPTIONS = {"embed_dim", "vision_cfg", "text_cfg", "quick_gelu"}
 TOWER_OPTIONS = {"image_size", "layers", "width", "patch_size"}
+QUICK_GELU_SLOPE = 1.702
 
 
 def build_plain_vit(weights: Weights) -> Any:
@@ -91,8 +92,8 @@ class QuickGELU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
-            return F.silu(1.702 * x) / 1.702
-        return F.silu(x.mul_(1.702), inplace=True).div_(1.702)
+            return F.silu(QUICK_GELU_SLOPE * x) / QUICK_GELU_SLOPE
+        return F.silu(x.mul_(QUICK_GELU_SLOPE), inplace=True).div_(QUICK_GELU_SLOPE)
 
 
 class _SkipInit(TorchFunctionMode):

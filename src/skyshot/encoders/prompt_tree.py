@@ -82,7 +82,7 @@ class PromptTree:
         is_slot, slots = (group.tokens < 0)[:, None], (-1 - group.tokens).clamp(min=0)
         words = tower.token_embedding(group.tokens.clamp(min=0))
         x = torch.where(is_slot, learned[:, slots], words) + tower.positional_embedding[group.positions]
-        with arithmetic(self.device):
+        with arithmetic(self.device, "text"):
             for index, block in enumerate(blocks):
                 if 0 < index <= len(deep):
                     x = torch.where(is_slot, deep[index - 1][slots], x)

@@ -79,7 +79,8 @@ class TextEncoder:
 
     def _load(self, texts: Sequence[tuple[str, str]]) -> dict[str, np.ndarray]:
         """From the cache, and through the tower for what the cache lacks."""
-        keys = [cache_key(self.backbone.fingerprint, self.device, f"text/{text}") for text, _ in texts]
+        fingerprint = self.backbone.fingerprint
+        keys = [cache_key(fingerprint, self.device, f"text/{text}", "text") for text, _ in texts]
         cache = Cache()
         rows = {position: np.frombuffer(value, np.float32) for position, value in cache.get(keys)}
         missing = [position for position in range(len(texts)) if position not in rows]

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from skyshot.encoders.precision import precision
 from skyshot.export.graph import Graph
 from skyshot.imagery.chips import Chip
 from skyshot.model.chip_model import ChipModel
@@ -22,10 +23,11 @@ from skyshot.support.version import VERSION
 
 # Protocol buffers hold 2 GiB, of which the graph itself needs a little.
 MOST_BYTES = 2.1e9
-# Resizing may round a pixel the other way, and a GPU works in half precision.
+# Resizing may round a pixel the other way.
 TOLERANCE = 0.03
 
 
+@precision("float32")
 def export_model(model: ChipModel, path: Path) -> None:
     if not all(map(find_spec, ("onnx_ir", "onnxruntime", "onnxscript"))):
         raise UsageError("export needs ONNX. Install skyshot with its extra: pip install '.[onnx]'.")

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from skyshot.encoders.precision import asked_precision, precision
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.progress import log
 from skyshot.support.version import work_key
@@ -31,7 +32,7 @@ def on_cluster(
             "`scheduler=` needs Dask. Install skyshot with its extra: pip install '.[dask]'."
         ) from None
     # A new key for every run: the same paths may hold other pixels by now.
-    packed, key = pickle.dumps(shared), uuid4().hex
+    packed, key, asked = pickle.dumps(shared), uuid4().hex, asked_precision()
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -47,9 +48,8 @@ def on_cluster(
         try:
             for job in jobs:
                 # Packed by hand, since Dask would search tuples and lists for tasks of its own.
-                running.append(
-                    client.submit(_run, work_key(), key, payload, pickle.dumps((work, job)), pure=False)
-                )
+                task = pickle.dumps((work, job, asked))
+                running.append(client.submit(_run, work_key(), key, payload, task, pure=False))
                 while len(running) > JOBS_A_THREAD * max(1, sum(client.nthreads().values())):
                     yield running.popleft().result()
             while running:
@@ -75,5 +75,6 @@ def _run(version: str, key: str, packed: bytes, task: bytes) -> Any:
             _unpacked.clear()
             _unpacked[key] = pickle.loads(packed)
         shared = _unpacked[key]
-    work, job = pickle.loads(task)
-    return work(shared, job)
+    work, job, asked = pickle.loads(task)
+    with precision(asked):
+        return work(shared, job)
