@@ -76,6 +76,12 @@ def test_dark_water_and_snow_stay_even_beside_a_collar(tmp_path, monkeypatch, va
         np.testing.assert_array_equal(hidden(write_raster(tmp_path / "a.tif", values)), collar)
 
 
+@pytest.mark.parametrize("value", [-1, -99.9, -9999.9])
+def test_fill_in_heights(tmp_path, value):
+    path = write_raster(tmp_path / "a.tif", filled(HOLES, value, "float32")[..., 0])
+    np.testing.assert_array_equal(hidden(path), HOLES)
+
+
 def test_flat_snow_saturated_cloud_and_sea_level_stay(tmp_path):
     glow = 90_000 * (1 - np.hypot(ROWS - 80, COLUMNS - 100) / 60).clip(0)[..., None]
     heights = (COLUMNS - 30.0).clip(0).astype(np.float32) * 5

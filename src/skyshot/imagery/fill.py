@@ -169,7 +169,8 @@ def _with_markers(fill: Fill, stored: Raster, shown: tuple[int, ...], guess: boo
     if guess:
         candidates += [most] if most in RARER_MARKERS else []
         # Any other negative number that fills all the bands at once, such as -1, -999 or a scaled zero.
-        is_filling = least < 0 and (least.is_integer() or len(shown) >= 3) and least not in candidates
+        # An index of one band may well rest at a fraction such as -0.2.
+        is_filling = (least <= -1 or (least < 0 and len(shown) >= 3)) and least not in candidates
         candidates += [least] if is_filling and (values == least).all(axis=-1).mean() > 0.001 else []
     markers, seen = [], huge if not any(abs(value) >= HUGE for value in stated) else []
     for value in candidates:
