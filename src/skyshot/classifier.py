@@ -3,17 +3,20 @@
 import copy
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from skyshot.datasets.classes import ClassInfo, ClassSpec, parse_classes
+from skyshot.encoders.precision import precision as precision_of_run
 from skyshot.encoders.weights import DEFAULT_BACKBONE
+from skyshot.imagery.chips import Chip
 from skyshot.imagery.options import ReadOptions
 from skyshot.methods import DEFAULT_METHOD, method_named
 from skyshot.model.chip_model import require_chip_model
@@ -37,6 +40,16 @@ if TYPE_CHECKING:
     Scenes = SceneLike | Iterable[SceneLike]
 
 PathLike = str | os.PathLike[str]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_own_precision(method: Method) -> Method:
+    @wraps(method)
+    def run(self: "Classifier", *arguments: Any, **keywords: Any) -> Any:
+        with precision_of_run(self.precision):
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, run)
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -56,6 +69,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     scale : the values to show as black and white. Fixed on the training images by default.
     speed : "exact", or "fast", which shows CLIP smaller pictures. By default, fast where that costs little.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
+    precision : "auto", the quickest arithmetic that keeps the answers, or "float32". It is not saved.
     """
 
     model_: Model
@@ -73,6 +87,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         scale: Sequence[float] | None = None,
         speed: str | None = None,
         nodata: float | str | None = None,
+        precision: str = "auto",
     ) -> None:
         self.method = method
         self.backbone = backbone
@@ -84,6 +99,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.scale = scale
         self.speed = speed
         self.nodata = nodata
+        self.precision = precision
 
     def set_params(self, **params: Any) -> Self:
         """Change the parameters.
@@ -101,6 +117,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             }
         return self
 
+    @_in_own_precision
     def fit(self, X: Images, y: Iterable[Any] | None = None, unlabelled: Images = ()) -> Self:
         """Fit on labelled chips.
 
@@ -117,6 +134,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.model_ = replace(model, label_values=label_values(labels or []))
         return self
 
+    @_in_own_precision
     def fit_scene(
         self,
         scene: "Scenes",
@@ -141,6 +159,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.model_ = training.among(self.classes).fit(as_chips(unlabelled))
         return self
 
+    @_in_own_precision
     def map(
         self,
         scenes: "Scenes",
@@ -200,6 +219,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Leave-one-out accuracy, confusions and doubtful labels, straight after a `layer-probe` fit."""
         return self._fitted().review
 
+    @_in_own_precision
     def transform(self, X: Images) -> np.ndarray:
         """The frozen encoders' unit embeddings, joined: images × features. A fit does not change them.
 
@@ -211,6 +231,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         return embed(as_chips(X), self._recipe(), getattr(self, "model_", None))
 
+    @_in_own_precision
     def predict_proba(self, X: Images) -> np.ndarray:
         """Probabilities, images × `classes_`.
 
@@ -218,8 +239,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ----------
         X : the images.
         """
-        return self._fitted().probabilities(as_chips(X))[:, self._order()]
+        return self._fitted().probabilities(self._chips(X))[:, self._order()]
 
+    @_in_own_precision
     def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> np.ndarray:
         """Each image's label.
 
@@ -230,7 +252,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         min_confidence : from 0 to 1. An image under it gets None.
         """
         decision = Decision(self._fitted().classes, level, min_confidence)
-        best = [decision.top(row)[0] for row in self._fitted().probabilities(as_chips(X))]
+        best = [decision.top(row)[0] for row in self._fitted().probabilities(self._chips(X))]
         positions = {label: index for index, label in enumerate(decision.labels)}
         labels = self._values(decision.labels)[[positions[label] for label, _ in best]]
         if min_confidence:
@@ -238,6 +260,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             labels[[not decision.sure(confidence) for _, confidence in best]] = None
         return labels
 
+    @_in_own_precision
     def predict_top(self, X: Images, k: int = 3, level: str | None = None) -> list[list[tuple[Any, float]]]:
         """Each image's likeliest labels, with their probabilities.
 
@@ -253,9 +276,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         decision = Decision(model.classes, level)
         return [
             [(model.label_values.get(label, label), p) for label, p in decision.top(row, k)]
-            for row in model.probabilities(as_chips(X))
+            for row in model.probabilities(self._chips(X))
         ]
 
+    @_in_own_precision
     def evaluate(
         self,
         X: Images,
@@ -277,6 +301,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             check_output(page, overwrite, files_of(data.chips))
         return measure(self._fitted(), data, page.stem if page else "", page)
 
+    @_in_own_precision
     def explain(self, X: Images, output: PathLike, label: Any = None, overwrite: bool = False) -> None:
         """Draw where the model finds evidence for a class, beside plain CLIP.
 
@@ -289,7 +314,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         from skyshot.report.explanation import draw_explanation
 
-        chips = as_chips(X)
+        chips = self._chips(X)
         check_picture_name(Path(output))
         check_output(Path(output), overwrite, files_of(chips))
         draw_explanation(
@@ -413,6 +438,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "model_"):
             raise NotFittedError("This Classifier is not fitted. Call fit, or with_classes for names alone.")
         return self.model_
+
+    def _chips(self, images: Images) -> list[Chip]:
+        return as_chips(images, self._fitted().imagery.band_count)
 
     def _with(self, model: Model) -> Self:
         other = copy.copy(self)

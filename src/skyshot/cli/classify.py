@@ -17,6 +17,7 @@ from skyshot.support.progress import console, log
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")] = Path("skyshot-demo"),
     backbone: options.Backbone = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit on a few points of an aerial photograph, and map it and another."""
@@ -59,6 +60,7 @@ def fit(
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images, or on a scene and shapes drawn on it."""
@@ -127,6 +129,7 @@ def predict(
     backbone: options.Backbone = None,
     settings: options.Settings = None,
     speed: options.Speed = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Label images, as CSV."""
@@ -174,6 +177,7 @@ def evaluate(
     backbone: options.Backbone = None,
     settings: options.Settings = None,
     speed: options.Speed = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""

@@ -47,6 +47,7 @@ def map_scenes(
     backbone: options.Backbone = None,
     settings: options.Settings = None,
     speed: options.Speed = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify whole scenes into a georeferenced map."""

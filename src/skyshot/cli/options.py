@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from skyshot.encoders.precision import precision
 from skyshot.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,6 +64,22 @@ Speed = Annotated[
     Option(metavar="exact|fast", help="For names alone, which are exact by default. A model keeps its own."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def _run_in(context: Context, name: str) -> str:
+    context.with_resource(precision(name))
+    return name
+
+
+Precision = Annotated[
+    str,
+    Option(
+        metavar="auto|float32",
+        callback=_run_in,
+        help="auto is the quickest arithmetic that keeps the answers.",
+    ),
+]
+"""Holds for the whole command, which need not pass it on."""
 
 
 def parse_settings(pairs: list[str] | None, option: str = "--set") -> dict[str, str]:

@@ -27,6 +27,7 @@ def explain(
     any_resolution: options.AnyResolution = False,
     backbone: options.Backbone = None,
     settings: options.Settings = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Show where a model looks for a class, beside plain CLIP."""
