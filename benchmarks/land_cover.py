@@ -49,9 +49,11 @@ def run(folder, scratch):
     beside, lines = [], (folder / "points-1.csv").read_text().splitlines()
     for at, label in enumerate(labels):
         (scratch / "p.csv").write_text("\n".join(line for line in lines if not line.endswith(f",{label}")))
-        model = Classifier().fit_scene(scene, scratch / "p.csv").add_classes([label])
-        ious = measure(*codes_of(model, scene, labels), truth)[1]
-        beside.append((ious[at], np.delete(ious, at).mean()))
+        model = Classifier().fit_scene(scene, scratch / "p.csv")
+        ious = measure(*codes_of(model.add_classes([label]), scene, labels), truth)[1]
+        sure = 100 * (codes_of(model, scene, labels)[1] > 0.8)
+        unlisted, listed = sure[truth == at + 1].mean(), sure[(truth > 0) & (truth != at + 1)].mean()
+        beside.append((ious[at], np.delete(ious, at).mean(), unlisted, listed))
     figures = [figure for accuracy, ious, _ in (*draws, names) for figure in (accuracy, ious.mean())]
     return [*figures, *np.mean(beside, axis=0), np.mean([each[2] for each in draws])], (
         truth,
@@ -62,15 +64,18 @@ def run(folder, scratch):
 
 def show(title, row):
     mean = np.mean(row[0:6:2]), np.mean(row[1:6:2])
-    pairs = [*zip(row[0:6:2], row[1:6:2], strict=True), mean, row[6:8], row[8:10]]
-    print(f"| {title} |", *(f"{a:.1f} / {b:.1f} |" for a, b in pairs), f"{row[10]:.1f} |", flush=True)
+    pairs = [*zip(row[0:6:2], row[1:6:2], strict=True), mean, row[6:8], row[8:10], row[10:12]]
+    print(f"| {title} |", *(f"{a:.1f} / {b:.1f} |" for a, b in pairs), f"{row[12]:.1f} |", flush=True)
 
 
 def main(data, picture=None):
     logging.getLogger("skyshot").setLevel(logging.ERROR)
     folders, rows, figure = sorted(Path(data).iterdir()), [], Figure((18, 12), layout="constrained")
     panels = figure.subplots(4, 6).reshape(-1, 3)
-    print("| Scene | Draw 1 | Draw 2 | Draw 3 | Mean | Names alone | Named / seen IoU | Calibration error |")
+    headings = (
+        "Scene, Draw 1, Draw 2, Draw 3, Mean, Names alone, Named / seen, Unlisted / listed, Calibration"
+    )
+    print(f"| {headings.replace(',', ' |')} |")
     for folder, own in zip(folders, panels, strict=False):
         with tempfile.TemporaryDirectory() as scratch:
             row, maps = run(folder, Path(scratch))

@@ -2,6 +2,7 @@
 
 import pickle
 import sqlite3
+from types import SimpleNamespace
 
 import numpy as np
 import pyogrio
@@ -11,7 +12,7 @@ import shapely
 from affine import Affine
 from miniature import COLOURS
 from rasterio.warp import transform
-from rasters import LABELS, TEN_METRES, UTM, read_map, write_raster, write_shapes
+from rasters import LABELS, TEN_METRES, UTM, placed, read_map, write_raster, write_shapes
 
 from skyshot import Classifier, SkyshotError, UsageError
 from skyshot.features.pixels.tokens import TokenEncoder
@@ -272,3 +273,30 @@ def test_the_map_records_where_the_model_was_fitted(model, scene, tmp_path):
     assert sorted(zip(COLUMNS.ravel()[found] + 0.5, ROWS.ravel()[found] + 0.5, strict=True)) == sorted(
         (each.x, each.y) for each in points()[0]
     )
+
+
+def test_ground_that_is_unlike_every_class_gets_little_confidence(mini, scene, tmp_path):
+    labels = write_shapes(tmp_path / "a.gpkg", *points(10, classes=range(3)))
+    sure = Classifier(backbone=mini).fit_scene(scene, labels).map(scene).confidence.values > 80
+    assert sure[TRUTH == 3].mean() < 0.1 and sure[TRUTH < 3].mean() > 0.7
+
+
+def test_a_data_array_and_shapes_in_memory_give_the_files_map(mini, model, scene):
+    import rioxarray
+
+    shapes, names = points()
+    features = [
+        {
+            "type": "Feature",
+            "geometry": placed(each, "EPSG:4326").__geo_interface__,
+            "properties": {"label": name},
+        }
+        for each, name in zip(shapes, names, strict=True)
+    ]
+    frame = SimpleNamespace(
+        __geo_interface__={"type": "FeatureCollection", "features": features}, crs="EPSG:4326"
+    )
+    array = rioxarray.open_rasterio(scene)
+    result = Classifier(backbone=mini).fit_scene(array, frame).map(array)
+    np.testing.assert_array_equal(result.confidence, model.map(scene).confidence)
+    assert result.rio.crs == UTM and result.rio.transform() == TEN_METRES

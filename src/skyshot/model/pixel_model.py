@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from skyshot.imagery.chips import Chip
 from skyshot.imagery.raster import Raster
 from skyshot.methods.pixel_probe.fitting import PENALTY, LabelledCells, fit_probe
 from skyshot.methods.pixel_probe.probe import PixelProbe
-from skyshot.methods.pixel_probe.scoring import token_scores
+from skyshot.methods.pixel_probe.scoring import context_of, token_scores
 from skyshot.methods.zero_shot import OVERHEAD_TEMPLATES, class_features
 from skyshot.model.model import Model
 from skyshot.model.pixel_imagery import PixelImagery
@@ -28,6 +29,8 @@ from skyshot.model.recipe import Recipe
 
 # A chip's answer is the share that each class covers. This much of the mean probability keeps it from 0.
 SOFTENING = 1e-3
+# A large chip is scored in squares of this many cells.
+CHIP_BLOCK = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,11 +113,17 @@ class PixelModel(Model):
         surface, probe = self._chip_surface(chip), self.own_probe
         # A chip's answer must not depend on other chips, so each is its own sample.
         probe = probe or self.with_names(draw_sample([surface], [raster], self.filters)[0])
-        whole = surface.lattice.whole
-        features = surface.cell_features(self.filters, whole)
-        logits = probe.logits(token_scores(surface, probe, whole), features)[:, features.valid]
-        cover = logits.argmax(dim=0).bincount(minlength=len(logits)) / logits.shape[1]
-        return cover.double().lerp(logits.double().softmax(dim=0).mean(dim=1), SOFTENING).numpy()
+        lattice, wins, sums = surface.lattice, torch.zeros(len(self.classes)), torch.zeros(len(self.classes))
+        for index in product(*lattice.whole.coarsened(CHIP_BLOCK)):
+            block = lattice.square(index[0], index[1], CHIP_BLOCK)
+            span = context_of(lattice, lattice.pixels(block))
+            features, own = surface.cell_features(self.filters, span), block.within(span)
+            logits = probe.logits(token_scores(surface, probe, span), features)[:, *own][
+                :, features.valid[own]
+            ]
+            wins += logits.argmax(dim=0).bincount(minlength=len(wins))
+            sums += logits.softmax(dim=0).sum(dim=1)
+        return F.normalize(wins.double() + SOFTENING * sums, p=1, dim=0).numpy()
 
     def _chip_surface(self, chip: Chip) -> Surface:
         raster = chip.raster

@@ -159,8 +159,9 @@ def _fit_filters(
 def _spread_windows(surfaces: Sequence[Surface], overviews: Sequence[Raster]) -> list[list[WindowIndex]]:
     """Every window of small scenes. Of larger ones, some that hold data, spread evenly."""
     counts = [len(each.lattice.windows.rows) * len(each.lattice.windows.columns) for each in surfaces]
+    shares = np.diff((SAMPLE_WINDOWS * np.cumsum([0, *counts]) / sum(counts)).round().astype(int))
     windows = []
-    for surface, overview, count in zip(surfaces, overviews, counts, strict=True):
+    for surface, overview, share in zip(surfaces, overviews, shares, strict=True):
         lattice = surface.lattice
         if sum(counts) <= SAMPLE_WINDOWS:
             windows.append(
@@ -172,7 +173,7 @@ def _spread_windows(surfaces: Sequence[Surface], overviews: Sequence[Raster]) ->
             places = places[overview.valid[*(places * overview.valid.shape).astype(int).T]]
         found = (places * [len(each) for each in lattice.whole] // lattice.window_cells).astype(int).tolist()
         distinct = list(dict.fromkeys((row, column) for row, column in found))
-        windows.append(sorted(distinct[: max(1, round(SAMPLE_WINDOWS * count / sum(counts)))]))
+        windows.append(sorted(distinct[:share]))
     return windows
 
 

@@ -121,7 +121,7 @@ class PixelMap:
 
     def _block_job(self, journal: Journal, scene: int, block: Window) -> BlockJob:
         lattice = self.shared.surfaces[scene].lattice
-        span, shape = context_of(lattice, block), (lattice.window_tokens, lattice.window_tokens, self.classes)
+        span, shape = context_of(lattice, block), (lattice.window_tokens, lattice.window_tokens, -1)
         scores = (
             ((row, column), torch.tensor(np.frombuffer(value, np.float32)).view(shape))
             for row, column, value in journal.read(2 * scene, *span.coarsened(lattice.window_cells))

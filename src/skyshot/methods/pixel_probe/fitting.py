@@ -78,7 +78,7 @@ def fit_probe(
     if not named and worth <= SELF_TRAINING_UP_TO:
         smoothed = _over_walks(probe.scores_at(sample.walks, sample.tokens))
         guessed = _guess(sample, (smoothed + bias) / USUAL_TEMPERATURE, range(classes), 1, LEAST_GUESSES)
-        probe = regression.adding(guessed, worth).solve()[0]
+        probe = regression.adding(guessed, worth).solve(len(dual))[0]
         # Its scores are larger for its own guesses, and it is no surer for that.
         growth = _magnitude(probe.scores_at(sample.cells, sample.tokens)) / _magnitude(scores)
         bias, temperature = bias * growth, temperature * growth
@@ -95,8 +95,11 @@ class _Regression(NamedTuple):
         """With more labels, of which each class weighs as much as `worth` plain ones."""
         return self._replace(parts=(*self.parts, (labelled, worth)))
 
-    def solve(self) -> tuple[PixelProbe, Tensor, Tensor]:
-        """The probe, and the kernel's inverse and the dual weights, which leaving labels out needs."""
+    def solve(self, vouched: int | None = None) -> tuple[PixelProbe, Tensor, Tensor]:
+        """The probe, and the kernel's inverse and the dual weights, which leaving labels out needs.
+
+        Only the first `vouched` cells, by default all, may make other cells seem familiar.
+        """
         cells = Cells.joined([labelled.cells for labelled, _ in self.parts])
         targets = torch.cat([labelled.targets for labelled, _ in self.parts])
         penalties = torch.cat([self.penalty * t.bincount()[t] / worth for (_, t), worth in self.parts])
@@ -105,7 +108,12 @@ class _Regression(NamedTuple):
         scale = torch.cat([(share / (part.sum() + 1)).sqrt().expand(len(part)) for part, share in shares])
         tokens = (cells.tokens - centre) * scale
         order = torch.randperm(len(targets), generator=torch.Generator().manual_seed(0))
-        anchors = cells.filtered[order[:ANCHORS]]
+        trusted = order < (vouched or len(order))
+        order = torch.cat([order[trusted], order[~trusted]])[:ANCHORS]
+        anchors, exemplars = (
+            cells.filtered[order],
+            F.normalize(cells.tokens[order[: int(trusted.sum())]] - centre),
+        )
         # Nyström's method, which is exact up to ANCHORS labels and bounds the cost of a map.
         like, among = (likeness(anchors.double(), each.T.double()) for each in (cells.filtered, anchors))
         spanned = FILTER_WEIGHT * torch.linalg.solve(among + 1e-3 * torch.eye(len(anchors)), like)
@@ -113,7 +121,7 @@ class _Regression(NamedTuple):
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
         dual = inverse @ (F.one_hot(targets, self.classes).double() - 1 / self.classes)
         weights = scale[:, None] * (tokens.T @ dual.float())
-        rest = (spanned @ dual).float(), dual.sum(dim=0).float(), torch.tensor(USUAL_TEMPERATURE)
+        rest = (spanned @ dual).float(), exemplars, dual.sum(dim=0).float(), torch.tensor(USUAL_TEMPERATURE)
         return PixelProbe(centre, weights, anchors, *rest), inverse, dual
 
 

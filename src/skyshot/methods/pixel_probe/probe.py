@@ -11,8 +11,8 @@ from skyshot.features.pixels.filters import LEAST_EXPONENT, CellFeatures
 from skyshot.features.pixels.lattice import TOKEN_CELLS
 
 GAMMA = 1.2
-# A cell that is less like every anchor than this is unfamiliar, and its probabilities flatten.
-FAMILIAR = 0.5
+# A cell's probabilities flatten where it is less like every exemplar than this: in its filters, or its tokens.
+FAMILIAR_FILTERS, FAMILIAR_TOKENS = 0.6, 0.4
 # Few enough for their likenesses to stay in the processor's cache.
 CELLS_AT_ONCE = 1024
 
@@ -24,6 +24,8 @@ class PixelProbe(NamedTuple):
     anchors: Tensor
     """The filtered features of some labelled cells."""
     anchor_weights: Tensor
+    exemplar_tokens: Tensor
+    """The centred unit tokens of the first anchors: those that a label or a name vouches for."""
     bias: Tensor
     temperature: Tensor
 
@@ -35,8 +37,13 @@ class PixelProbe(NamedTuple):
         return self._replace(**weights)
 
     def token_scores(self, tokens: Tensor) -> Tensor:
-        """The tokens' part of the scores. It is linear, so it is taken before they are enlarged."""
-        return tokens @ self.token_weights - self.token_centre @ self.token_weights
+        """The tokens' part of each class's score, and last their cosine with the nearest exemplar.
+
+        That part is linear, so it is taken before the tokens are enlarged.
+        """
+        centred = tokens - self.token_centre
+        nearest = (centred @ self.exemplar_tokens.T).amax(dim=-1) / centred.norm(dim=-1).clamp(min=1e-6)
+        return torch.cat([centred @ self.token_weights, nearest[..., None]], dim=-1)
 
     def scores_at(self, places: Places, table: Tensor) -> Tensor:
         """Cells × classes, not smoothed."""
@@ -45,22 +52,25 @@ class PixelProbe(NamedTuple):
         )
 
     def logits(self, token_scores: Tensor, features: CellFeatures) -> Tensor:
-        """Classes × rows × columns of cells, from the scores of their tokens, rows × columns × classes."""
+        """Classes × rows × columns of cells, from the `token_scores` of the tokens over them."""
         rows, columns = features.valid.shape
-        grid = (token_scores + self.bias).permute(2, 0, 1)[None].contiguous()
+        grid = token_scores.permute(2, 0, 1)[None].contiguous()
         context = F.interpolate(grid, scale_factor=TOKEN_CELLS, mode="bilinear")[0, :, :rows, :columns]
         detail, nearest = self._filter_scores(features.values.flatten(1))
-        scores = features.smooth(detail.view(-1, rows, columns).add_(context))
-        return scores.mul_((nearest.view(rows, columns) / FAMILIAR).clamp_(1e-3, 1) / self.temperature)
+        scores = features.smooth(detail.view(-1, rows, columns).add_(context[:-1])).add_(
+            self.bias[:, None, None]
+        )
+        familiar = (nearest.view(rows, columns) / FAMILIAR_FILTERS).clamp_(1e-2, 1)
+        return scores.mul_(familiar * (context[-1] / FAMILIAR_TOKENS).clamp_(1e-2, 1) / self.temperature)
 
     def _filter_scores(self, filtered: Tensor) -> tuple[Tensor, Tensor]:
-        """From features × cells: classes × cells, and each cell's likeness to the nearest anchor."""
+        """From features × cells: classes × cells, and each cell's likeness to the nearest exemplar."""
         left, right = _factors(self.anchors, filtered)
         scores, nearest = [], []
         for part in right.split(CELLS_AT_ONCE, dim=1):
             like = _exponential(left @ part)
             scores.append(self.anchor_weights.T @ like)
-            nearest.append(like.amax(dim=0))
+            nearest.append(like[: len(self.exemplar_tokens)].amax(dim=0))
         return torch.cat(scores, dim=1), torch.cat(nearest)
 
 

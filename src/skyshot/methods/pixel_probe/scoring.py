@@ -26,9 +26,9 @@ def context_of(lattice: Lattice, window: Window) -> Span:
 def join_windows(
     lattice: Lattice, span: Span, classes: int, windows: Iterable[tuple[WindowIndex, Tensor]]
 ) -> Tensor:
-    """The tokens' scores over a span, rows × columns × classes. They are zero where no window is given."""
+    """A probe's `token_scores` over a span, for this many classes. They are zero where no window is given."""
     met, side = span.coarsened(lattice.window_cells), lattice.window_tokens
-    grid = torch.zeros(len(met.rows), side, len(met.columns), side, classes)
+    grid = torch.zeros(len(met.rows), side, len(met.columns), side, classes + 1)
     for (row, column), scores in windows:
         grid[row - met.rows.start, :, column - met.columns.start] = scores
     covered = Span(*(range(each.start * side, each.stop * side) for each in met))
