@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 from rasterio.windows import Window
-from rasters import TEN_METRES, UTM, land, read_map, write_raster, write_shapes
+from rasters import TEN_METRES, UTM, cell_points, land, mosaic, read_map, write_raster, write_shapes
 
 from skyshot import Classifier, SkyshotError
 from skyshot.imagery.bands import Layout, natural_bands
@@ -343,3 +343,13 @@ def test_a_data_array_reads_as_its_file_does(tmp_path, options):
     assert only_scene(array).identity == only_scene(array).identity != only_scene(array + 1).identity
     with pytest.raises(SkyshotError, match="single time"):
         only_scene(array.expand_dims(time=2))
+
+
+def test_a_pixel_model_fits_and_maps_a_scene_by_its_address(server, mini, tmp_path):
+    scene = write_raster(tmp_path / "s.tif", mosaic(), tiled=True, blockxsize=32, blockysize=32)
+    labels = write_shapes(tmp_path / "a.gpkg", *cell_points())
+    there, here = (
+        Classifier(backbone=mini).fit_scene(each, labels).map(each)
+        for each in (f"{server.address}/s.tif", scene)
+    )
+    np.testing.assert_array_equal(there.confidence, here.confidence)

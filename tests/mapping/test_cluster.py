@@ -59,6 +59,14 @@ def test_predict_and_benchmark_give_the_local_result(cli, cluster, mini, chips, 
     )
 
 
+def test_a_pixel_map_gives_the_local_result(cli, cluster, mini, tmp_path):
+    scene = write_raster(tmp_path / "s.tif", mosaic())
+    command = ["map", scene, "--classes", "beach,forest,river", "--backbone", mini, "-o"]
+    assert cli(*command, tmp_path / "there.tif", "--scheduler", cluster[0]).status == 0
+    cli(*command, tmp_path / "here.tif")
+    np.testing.assert_array_equal(read_map(tmp_path / "there.tif"), read_map(tmp_path / "here.tif"))
+
+
 def test_map_gives_the_local_result_even_if_a_worker_dies(cli, cluster, mini, tmp_path, monkeypatch):
     address, workers, client = cluster
     scene = write_raster(tmp_path / "s.tif", mosaic(np.tile(TRUTH, (3, 3))))

@@ -11,7 +11,7 @@ from skyshot.features.pixels.filters import LEAST_EXPONENT, CellFeatures
 from skyshot.features.pixels.lattice import TOKEN_CELLS
 
 GAMMA = 1.2
-# A cell's probabilities flatten where it is less like every exemplar than this: in its filters, or its tokens.
+# A cell's probabilities flatten where it is less like every exemplar than this, in its filters or tokens.
 FAMILIAR_FILTERS, FAMILIAR_TOKENS = 0.6, 0.4
 # Few enough for their likenesses to stay in the processor's cache.
 CELLS_AT_ONCE = 1024
@@ -47,9 +47,8 @@ class PixelProbe(NamedTuple):
 
     def scores_at(self, places: Places, table: Tensor) -> Tensor:
         """Cells × classes, not smoothed."""
-        return (
-            places.blend(self.token_scores(table)) + self._filter_scores(places.filtered.T)[0].T + self.bias
-        )
+        context = places.blend(table @ self.token_weights) - self.token_centre @ self.token_weights
+        return context + self._filter_scores(places.filtered.T)[0].T + self.bias
 
     def logits(self, token_scores: Tensor, features: CellFeatures) -> Tensor:
         """Classes × rows × columns of cells, from the `token_scores` of the tokens over them."""
