@@ -147,7 +147,6 @@ def test_a_timm_checkpoint_serves_as_second_encoder(tmp_path, architecture):
         ("test_vit2", "blocks", 1, -1),
     ],
 )
-@precision("float32")
 def test_any_timm_model_gives_the_statistics_of_its_own_blocks(
     tmp_path, architecture, blocks, prefix_tokens, channel_axis
 ):

@@ -50,18 +50,16 @@ def error(found, truth):
 
 
 @pytest.mark.parametrize("last_patches", [True, False])
-@pytest.mark.parametrize("options", [{}, {"ls_init_value": 0.5}, {"pool_type": "avg"}])
+@pytest.mark.parametrize("options", [{}, {"ls_init_value": 0.5}])
 def test_features_are_near_float32s_and_have_their_own_cache_entries(
     tmp_path, reduced, options, last_patches
 ):
     folder = make_backbone(tmp_path, VIT | WIDE | options, quick_gelu=not options)
-    spec = EncoderSpec(folder, last_patches=last_patches or "pool_type" in options)
+    spec = EncoderSpec(folder, last_patches=last_patches)
     quick = layers(spec, stored=True)
     with precision("float32"):
         exact = layers(spec, stored=True)
-    # Only a tower that is run block by block gets int8.
-    least = -1 if (reduced, options) == ("int8", {"pool_type": "avg"}) else 1e-5
-    assert least < error(quick, exact) < 0.01
+    assert 1e-5 < error(quick, exact) < 0.01
     assert torch.equal(layers(spec, stored=True), quick)
 
 

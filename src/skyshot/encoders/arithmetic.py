@@ -49,7 +49,7 @@ def cache_key(fingerprint: str, device: torch.device, content: str, tower: Tower
 
 
 def arithmetic(device: torch.device, tower: Tower = "image") -> AbstractContextManager[Any]:
-    """The context to run a tower in. On a CPU, what its layers and `run_block` return is float32."""
+    """The context to run a tower in. On a CPU only `run_block` reduces precision, and it returns float32."""
     if torch.compiler.is_exporting():
         return nullcontext()
     chosen = number_format(device, tower)
@@ -104,7 +104,7 @@ def _reuse_freed_memory() -> None:
 
 @cache
 def _quickest_on_cpu() -> NumberFormat:
-    """Bfloat16 where the processor has it: it is as quick as careful int8, and nearer to float32."""
+    """Bfloat16 where the processor has it: it is nearly as quick as careful int8, and nearer to float32."""
     instructions = torch.backends.cpu.get_cpu_capability()
     if instructions == "AVX512" and _works(_native_bfloat16):
         return "bfloat16"
@@ -140,12 +140,9 @@ class _OneDnn(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is not F.linear or len(args) != 3 or args[1].requires_grad:
-            return func(*args, **(kwargs or {}))
-        x, weight, bias = args
-        if layer_format(weight) == "bfloat16":
-            return prepared(weight, Bfloat16Linear, weight, bias)(x).float()
-        return _FrozenLinear.apply(x, weight, bias)
+        if func is F.linear and len(args) == 3 and not args[1].requires_grad:
+            return _FrozenLinear.apply(*args)
+        return func(*args, **(kwargs or {}))
 
 
 class _FrozenLinear(torch.autograd.Function):
