@@ -22,7 +22,7 @@ from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
 from skyshot.encoders.arithmetic import number_format
 from skyshot.encoders.device import best_device, hardware
-from skyshot.encoders.precision import PRECISIONS, precision
+from skyshot.encoders.precision import PRECISIONS
 from skyshot.encoders.weights import OPENAI
 from skyshot.imagery.display import Display
 from skyshot.model.recipe import Recipe
@@ -68,9 +68,11 @@ def time_predict(root, clip, folder):
         model, rounds = Classifier(speed=speed, settings={"views": 1}).fit(files_of(few), few.targets), []
         for start in range(0, ROUNDS * IMAGES, IMAGES):
             files = files_of(data.test)[start : start + IMAGES]
-            theirs, auto = clip.rate(files[:THEIR_BATCH]), IMAGES / seconds(model.predict, files)
-            with precision("float32"):
-                rounds.append([theirs, auto, FEWER_IMAGES / seconds(model.predict, files[:FEWER_IMAGES])])
+            rates = [
+                count / seconds(model.set_params(precision=asked).predict, files[:count])
+                for asked, count in zip(PRECISIONS, (IMAGES, FEWER_IMAGES), strict=True)
+            ]
+            rounds.append([clip.rate(files[:THEIR_BATCH]), *rates])
         theirs, *ours = map(median, zip(*rounds, strict=True))
         for asked, rate in zip(PRECISIONS, ours, strict=True):
             print(

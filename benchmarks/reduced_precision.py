@@ -16,7 +16,6 @@ import rasterio
 from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
 from skyshot.encoders import arithmetic
-from skyshot.encoders.precision import precision
 
 # The shots and the test images of each class.
 SAMPLES = {"eurosat": (16, 40), "rsicd": (4, 12), "fgsc23": (8, 16)}
@@ -26,10 +25,8 @@ SHORT_TRAINING = {"views": 1, "epochs": 2}
 
 
 def compare(name, fit, predict, truth):
-    with precision("float32"):
-        model = fit()
-        exact = predict(model)
-    moved, reduced = predict(model), predict(fit())
+    exact = predict(model := fit("float32"))
+    moved, reduced = predict(model.set_params(precision="auto")), predict(fit("auto"))
     print(
         f"{name}: {len(truth)} labels; accuracy {np.mean(exact == truth):.2%} in float32 and "
         f"{np.mean(reduced == truth):.2%} reduced; kept {np.mean(exact == reduced):.2%}, "
@@ -47,9 +44,11 @@ def compare_chips(folder, method):
     train = data.train.few_shot(shots, seed=1)
     files, truth = files_and_labels(data.test.few_shot(tested, seed=1))
 
-    def fit():
+    def fit(precision):
         speed = "fast" if folder.name == "eurosat" else "exact"
-        model = Classifier(method, settings=SETTINGS.get(method, SHORT_TRAINING), speed=speed)
+        model = Classifier(
+            method, settings=SETTINGS.get(method, SHORT_TRAINING), speed=speed, precision=precision
+        )
         return (
             model.with_classes(train.classes)
             if method == "zero-shot"
@@ -71,7 +70,10 @@ def compare_pixels(folder):
                 return np.array([0, *map(codes.get, model.classes_)])[file.read(1)][truth > 0]
 
     compare(
-        folder.name, lambda: Classifier().fit_scene(scene, folder / "points-1.csv"), predict, truth[truth > 0]
+        folder.name,
+        lambda precision: Classifier(precision=precision).fit_scene(scene, folder / "points-1.csv"),
+        predict,
+        truth[truth > 0],
     )
 
 

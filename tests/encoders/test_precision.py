@@ -86,9 +86,9 @@ def test_narrow_towers_names_and_training_stay_in_float32(mini, tmp_path, reduce
 
 def test_a_model_moves_between_precisions(wide, chips, tmp_path, reduced):
     Classifier(backbone=wide, settings={"views": 1}).fit(chips).save(tmp_path / "m")
-    quick = Classifier.load(tmp_path / "m").predict_proba(chips / "test")
-    with precision("float32"):
-        exact = Classifier.load(tmp_path / "m").predict_proba(chips / "test")
+    model = Classifier.load(tmp_path / "m")
+    quick = model.predict_proba(chips / "test")
+    exact = model.set_params(precision="float32").predict_proba(chips / "test")
     assert 0 < np.abs(quick - exact).max() < 0.02
 
 

@@ -10,7 +10,6 @@ import pytest
 from miniature import chip
 
 from skyshot import Classifier, SkyshotError
-from skyshot.encoders.precision import precision
 
 FIRST = ["probe", "deep", "ship"]
 FILES = [f"format-1-{name}" for name in FIRST] + [
@@ -42,14 +41,12 @@ def test_keeps_its_answers_and_knows_its_training_images(released, name, tmp_pat
 
 
 @pytest.mark.downloads
-@precision("float32")
 def test_a_model_on_real_weights_keeps_its_answers(tmp_path):
     packed = Path(__file__).with_name("released-model.safetensors.xz")
     (tmp_path / "old").write_bytes(lzma.decompress(packed.read_bytes()))
     # Its chips are small enough that a new fit would be fast.
-    probabilities = Classifier.load(tmp_path / "old").predict_proba(
-        [chip("river", 5), chip("storage_tank", 5)]
-    )
+    model = Classifier.load(tmp_path / "old").set_params(precision="float32")
+    probabilities = model.predict_proba([chip("river", 5), chip("storage_tank", 5)])
     np.testing.assert_allclose(
         probabilities, [[0.14776, 0.03541, 0.81683], [0.22214, 0.02861, 0.74925]], atol=1e-3
     )
