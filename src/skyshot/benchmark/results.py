@@ -47,6 +47,7 @@ def changes(result: Result) -> dict[str, Any]:
         if key not in fields or value != fields[key].default or key in result.get("swept", ())
     }
     changed |= {"speed": "fast"} if result.get("speed") == "fast" else {}
+    changed |= {"precision": "auto"} if result.get("precision") == "auto" else {}
     return changed | ({"transductive": True} if result["transductive"] else {})
 
 

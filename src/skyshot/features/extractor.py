@@ -1,12 +1,14 @@
 """Turns chips into features with a list of encoders, through the store."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from skyshot.encoders.arithmetic import without_int8
 from skyshot.encoders.device import batch_size, parallel_map
 from skyshot.encoders.image import ImageEncoder, Output
 from skyshot.features.features import Features, Rows
@@ -34,7 +36,8 @@ class Extractor:
     @property
     def key(self) -> str:
         """Extractors with equal keys give equal features."""
-        return "".join(encoder.cache_key("", str(self.display)) for encoder in self.encoders)
+        with self._precision():
+            return "".join(encoder.cache_key("", str(self.display)) for encoder in self.encoders)
 
     def load(self) -> None:
         """Build the networks now, so that threads do not each start to."""
@@ -50,12 +53,13 @@ class Extractor:
             for each in self.encoders
         ]
         keys = [self._content_key(*picture) for picture in pictures]
-        lacking = [
-            self._fetch(encoder, keys, table) if stored else set(keys)
-            for encoder, table in zip(self.encoders, tables, strict=True)
-        ]
-        if any(lacking):
-            self._compute(pictures, keys, lacking, tables, stored)
+        with self._precision():
+            lacking = [
+                self._fetch(encoder, keys, table) if stored else set(keys)
+                for encoder, table in zip(self.encoders, tables, strict=True)
+            ]
+            if any(lacking):
+                self._compute(pictures, keys, lacking, tables, stored)
         return Features([{name: torch.from_numpy(rows) for name, rows in each.items()} for each in tables])
 
     def run(self, pixels: Sequence[Tensor]) -> Features:
@@ -65,6 +69,9 @@ class Extractor:
         return Features([encoder.run(each) for encoder, each in zip(self.encoders, pixels, strict=True)]).to(
             "cpu"
         )
+
+    def _precision(self) -> AbstractContextManager[None]:
+        return nullcontext() if "layers" in self.outputs else without_int8(self.device)
 
     def _content_key(self, chip: Chip, view: View) -> str:
         summary = chip.summary

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from skyshot.encoders.arithmetic import arithmetic
+from skyshot.encoders.arithmetic import arithmetic, without_int8
 from skyshot.encoders.blocks import Update, run_block
 from skyshot.encoders.clip_encoder import ClipEncoder
 from skyshot.encoders.device import batch_size, parallel_map
@@ -44,7 +44,7 @@ class AdaptedTower(SharedPrompt):
     ) -> Tensor:
         """The first prompt's tokens follow the patches, and each later one replaces them before a block."""
         vit, blocks = self.vit, self.vit.blocks
-        with arithmetic(self.device):
+        with without_int8(self.device), arithmetic(self.device):
             x = vit.tokens(pixels)
             own = x.shape[1]
             for index, block in enumerate(blocks):
