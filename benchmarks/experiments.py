@@ -28,18 +28,21 @@ TRANSFER = (
     "DATA/rsicd --target DATA/ucmerced --target DATA/resisc45-12 --match benchmarks/shared_classes.csv "
     "--shots 4 --seeds 1"
 )
-SHORT_FROG = "--method frogdognet --set epochs=10"
+UNIT_FROG = "--method frogdognet --set unit_alignment=true"
+SHORT_FROG = f"{UNIT_FROG} --set epochs=10"
 CLOSED = "few-shot DATA/eurosat --shots 16 --seeds 1"
 SHIP_ABLATION = f"{FGSC} --seeds 1 --method ship-prompt --set epochs=30"
-FROG_ABLATION = "base-to-new DATA/rsicd --shots 4 --seeds 1 --method frogdognet"
+FROG_ABLATION = f"base-to-new DATA/rsicd --shots 4 --seeds 1 {UNIT_FROG}"
 
 EXPERIMENTS = {
     "eurosat-baselines": f"{EUROSAT_16} --seeds 1 "
-    + methods("coop cocoop clip-adapter prograd kgcoop applenet stylip tip-adapter frogdognet ship-prompt"),
+    + methods("coop cocoop clip-adapter prograd kgcoop applenet stylip tip-adapter frogdognet ship-prompt")
+    + " --set unit_alignment=true",
     "eurosat-maple": f"{EUROSAT_16} --seeds 1 --method maple",
     "eurosat-one-prompt": f"{EUROSAT_16} --seeds 1 {ONE_PROMPT}",
     "eurosat-closed-set": f"{CLOSED} {methods('erm dann linear-probe')}",
-    "rsicd-frogdognet": f"{RSICD} --method frogdognet",
+    "rsicd-frogdognet": f"{RSICD} --seeds 1 --method frogdognet",
+    "rsicd-frogdognet-unit": f"{RSICD} {UNIT_FROG}",
     "fgsc23-ship-prompt": f"{FGSC} --method ship-prompt",
     "rsicd-baselines": f"{RSICD} {methods('coop cocoop')}",
     "eurosat-4-ship-prompt": f"{EUROSAT_4} --method ship-prompt {PLAIN}",

@@ -57,14 +57,14 @@ def main(folder):
             x = torch.cat([words[:, :1], context.expand(len(words), -1, -1), words[:, 5:]], dim=1)
             x = clip.ln_final(clip.transformer(x + clip.positional_embedding, attn_mask=clip.attn_mask))
             texts.append(x[torch.arange(len(x)), tokens.argmax(dim=1)] @ clip.text_projection)
-        text = F.normalize(torch.stack(texts), dim=-1)
+        text = torch.stack(texts)
         return own_text_logits(image, text), text
 
     recipe, classes = Recipe("frogdognet"), classes_of(PATTERNNET_BASE.split())
     extractor = recipe.extractor(Display())
     method = recipe.new_head(extractor, classes)
     optimiser, targets = method.optimiser(), torch.arange(4)
-    anchors = method.space.text.template_features(classes, ALIGNMENT_TEMPLATES)
+    anchors = method.space.text.template_features(classes, ALIGNMENT_TEMPLATES, unit=False)
     loss_of, features = method.loss(), extractor([(Chip(file), method.view) for file in files[:4]])
 
     def published_loss():

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+import open_clip
 import pytest
 import torch
-from heads import new_head
+from heads import embedded, new_head
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -47,6 +48,21 @@ def test_alignment_sums_over_dimensions_and_averages_the_rest():
     east, north = torch.eye(2)
     text, anchors = east.expand(3, 5, 2), torch.stack([east, north, north, -east])[:, None].expand(4, 5, 2)
     assert alignment_loss(text, anchors) == (0 + 2 + 2 + 4) / 4
+
+
+def test_alignment_is_between_open_clips_text_features_as_they_come(mini):
+    clip = open_clip.create_model(f"local-dir:{mini}").eval()
+    phrases = ("a photo of a", "aerial photo of a", "satellite photo of a", "overhead photo of a")
+    texts = torch.stack(
+        [clip.encode_text(open_clip.tokenize([f"{phrase} {c.name}." for c in CLASSES])) for phrase in phrases]
+    )
+    batch = embedded(torch.ones(1, texts.shape[-1])), torch.tensor([0])
+    without, with_it = (
+        new_head(CLASSES, "frogdognet", mini, {"meta_net": False, "alignment": weight}).loss()(*batch)
+        for weight in (0, 1)
+    )
+    expected = (texts[0] - texts).square().sum(dim=-1).mean()
+    torch.testing.assert_close(with_it - without, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_the_context_starts_as_a_photo_of_a(mini):

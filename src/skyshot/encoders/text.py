@@ -64,18 +64,21 @@ class TextEncoder:
     def tree(self, prompts: Sequence[Prompt]) -> PromptTree:
         return PromptTree(self.causal_tower(), self.tokenizer, prompts)
 
-    def template_features(self, classes: Sequence[ClassInfo], templates: Sequence[str]) -> Tensor:
-        """Unit features, templates × classes × width. In a template, `{}` stands for the class's name."""
+    def template_features(
+        self, classes: Sequence[ClassInfo], templates: Sequence[str], unit: bool = True
+    ) -> Tensor:
+        """Features, templates × classes × width. In a template, `{}` stands for the class's name."""
         texts = [(form.replace("{}", each.name), each.label) for form in templates for each in classes]
-        return self.features(texts).unflatten(0, (len(templates), len(classes)))
+        return self.features(texts, unit).unflatten(0, (len(templates), len(classes)))
 
-    def features(self, texts: Sequence[tuple[str, str]]) -> Tensor:
-        """Unit features on the CPU. Each text comes with the class to name if it is refused."""
+    def features(self, texts: Sequence[tuple[str, str]], unit: bool = True) -> Tensor:
+        """Features on the CPU, at `unit` length or the tower's. Each text has a class to name if refused."""
         known = dict(self._known)
         if missing := [pair for pair in texts if pair[0] not in known]:
             known |= self._load(missing)
             self._known = known if len(known) <= MOST_IN_MEMORY else {}
-        return F.normalize(torch.from_numpy(np.stack([known[text] for text, _ in texts])), dim=-1)
+        features = torch.from_numpy(np.stack([known[text] for text, _ in texts]))
+        return F.normalize(features, dim=-1) if unit else features
 
     def _load(self, texts: Sequence[tuple[str, str]]) -> dict[str, np.ndarray]:
         """From the cache, and through the tower for what the cache lacks."""

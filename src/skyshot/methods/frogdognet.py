@@ -48,6 +48,7 @@ class FrogDogNetSettings(ContextSettings):
     keep: Literal["lowest", "largest"] = Field("lowest", description="which coefficients to keep")
     meta_net: bool = Field(True, description="condition the context on the image")
     alignment: float = Field(0.5, ge=0, description="Λ, the weight of the prompt alignment loss")
+    unit_alignment: bool = Field(False, description="take that loss at unit length, which is far weaker")
 
 
 class FrogDogNet(ConditionedPrompt):
@@ -107,11 +108,12 @@ class FrogDogNet(ConditionedPrompt):
         )
 
     def loss(self) -> Loss:
-        tree = self.prompts(self.seen)
-        anchors = self.space.text.template_features(self.seen, ALIGNMENT_TEMPLATES).to(tree.device)
+        tree, unit = self.prompts(self.seen), self.settings.unit_alignment
+        anchors = self.space.text.template_features(self.seen, ALIGNMENT_TEMPLATES, unit).to(tree.device)
 
         def loss(features: Features, targets: Tensor) -> Tensor:
-            text = F.normalize(tree(self.contexts(features.embedding)), dim=-1)
+            text = tree(self.contexts(features.embedding))
+            text = F.normalize(text, dim=-1) if unit else text
             cross_entropy = F.cross_entropy(own_text_logits(features.embedding, text), targets)  # 17, 18
             return cross_entropy + self.settings.alignment * alignment_loss(text, anchors)  # 20
 
