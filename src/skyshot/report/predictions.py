@@ -35,13 +35,17 @@ def write_predictions(
             log.error(str(result))
             failed += 1
             continue
-        path = f".{os.sep}{chip.name}" if chip.name.startswith(FORMULA_STARTS) else chip.name
         ranked = decision.top(result, top)
         cells = [cell for label, p in ranked for cell in (as_text(label), f"{p:.4f}")]
         if not decision.sure(ranked[0][1]):
             cells[0] = ""
-        writer.writerow([path, *cells])
+        writer.writerow([path_as_text(chip.name), *cells])
     return failed
+
+
+def path_as_text(path: str) -> str:
+    """The same file, by a name that a spreadsheet will not run as a formula."""
+    return f".{os.sep}{path}" if path.startswith(FORMULA_STARTS) else path
 
 
 def as_text(cell: str) -> str:
