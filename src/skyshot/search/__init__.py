@@ -1,0 +1,1 @@
+"""Ranks chips, or the places of a scene, by phrases and examples."""

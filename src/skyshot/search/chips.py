@@ -1,0 +1,97 @@
+"""A collection of chips, ready to be searched."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from skyshot.datasets.shapes import CrsLike
+from skyshot.datasets.sources import source_name
+from skyshot.encoders.text import TextEncoder
+from skyshot.imagery.chips import Chip, find_faults, require_usable, sample_rasters
+from skyshot.imagery.display import fit_display
+from skyshot.methods.layer_probe.pieces import Standardiser
+from skyshot.model.fitting import profile_of
+from skyshot.model.recipe import Recipe
+from skyshot.search.descriptors import Descriptors
+from skyshot.search.hits import ChipHit, ChipHits
+from skyshot.search.phrases import Phrases
+from skyshot.search.query import is_shapes
+from skyshot.search.ranking import Projection, Ranker
+from skyshot.support.errors import SkyshotError, UsageError
+from skyshot.support.progress import log, progress
+from skyshot.workflows.inputs import as_chips, files_of
+
+WIDTH = 128
+SAMPLE, CHIPS_AT_ONCE = 4096, 256
+# All of an encoder's outputs for more chips than this would push the descriptors out of the cache.
+MOST_KEPT_WHOLE = 10_000
+
+
+class ChipCollection:
+    def __init__(self, chips: Sequence[Chip], recipe: Recipe) -> None:
+        self.skipped: list[str] = []
+        self.positions = list(range(len(chips)))
+        self.chips, self.files = list(chips), files_of(chips)
+        self._drop_unusable(lambda chip: chip.summary)
+        self.display = fit_display(sample_rasters(self.chips), recipe.reading)
+        self.imagery = profile_of(self.chips, self.display).relaxed(recipe.reading)
+        self._drop_unusable(partial(self.imagery.check_chip, display=self.display, is_training=True))
+
+        extractor = recipe.extractor(self.display)
+        self.describe = Descriptors(extractor, len(chips) <= MOST_KEPT_WHOLE)
+        count = len(self.chips)
+        # The sample must not depend on the order in which the chips were given.
+        by_content = sorted(self.chips, key=lambda chip: chip.digest)
+        sample = self.describe(by_content[:SAMPLE])[0]
+        self.standardiser = Standardiser(self.describe.widths)
+        self.standardiser.fit(sample)
+        self.projection = Projection.fit(self.standardiser(sample), WIDTH)
+        appearance = torch.empty(count, self.projection.axes.shape[1], dtype=torch.half)
+        meaning = torch.empty(count, extractor.encoders[0].layout.width, dtype=torch.half)
+        with progress("Encoding images", count) as advance:
+            for start in range(0, count, CHIPS_AT_ONCE):
+                rows = slice(start, start + CHIPS_AT_ONCE)
+                appearance[rows], meaning[rows] = self._vectors(self.chips[rows])
+                advance(len(self.chips[rows]))
+        self.ranker = Ranker(appearance, meaning, Phrases(TextEncoder(extractor.encoders[0].backbone)))
+
+    @property
+    def description(self) -> str:
+        return f"Ranking {len(self.chips):,} chips, each as a whole."
+
+    def appearance_of(self, example: Any, crs: CrsLike) -> Tensor:
+        """A row for an image, or for each image of a folder."""
+        if is_shapes(example):
+            raise UsageError(
+                f"{source_name(example)} is not an image, and shapes are examples only in a scene. "
+                "Give an image or a folder of images."
+            )
+        chips = as_chips(example)
+        require_usable(chips, partial(self.imagery.check_chip, display=self.display, is_training=True))
+        return self._vectors(chips)[0]
+
+    def hits(self, scores: Tensor, top: int | None, inputs: list[Any]) -> ChipHits:
+        ranked, order = (each[:top].tolist() for each in scores.sort(descending=True, stable=True))
+        found = [
+            ChipHit(self.chips[at].name, score, self.positions[at])
+            for at, score in zip(order, ranked, strict=True)
+        ]
+        return ChipHits(found, [*self.files, *inputs], self.display, [self.chips[at] for at in order])
+
+    def _vectors(self, chips: Sequence[Chip]) -> tuple[Tensor, Tensor]:
+        descriptors, embeddings = self.describe(chips)
+        return self.projection(self.standardiser(descriptors)), embeddings
+
+    def _drop_unusable(self, check: Any) -> None:
+        faults = find_faults(self.chips, check)
+        if all(faults):
+            raise SkyshotError(f"No image can be searched. {faults[0]}")
+        for chip, fault in zip(self.chips, faults, strict=True):
+            if fault:
+                log.error(str(fault))
+                self.skipped.append(chip.name)
+        kept = [at for at, fault in enumerate(faults) if not fault]
+        self.chips, self.positions = [self.chips[at] for at in kept], [self.positions[at] for at in kept]

@@ -1,0 +1,187 @@
+"""The places of some scenes, ready to be searched. A place is what one of a pixel map's tokens covers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from affine import Affine
+from rasterio import features
+from torch import Tensor
+
+from skyshot.datasets.placing import to_pixels
+from skyshot.datasets.shapes import CrsLike, read_shapes
+from skyshot.encoders.image import EncoderSpec
+from skyshot.encoders.opening import open_encoder
+from skyshot.encoders.text import TextEncoder
+from skyshot.features.pixels.lattice import TOKEN_CELLS
+from skyshot.features.pixels.surface import InMemory, Surface, WindowIndex
+from skyshot.features.pixels.tokens import CONTEXT, MEANING, TokenEncoder, as_meaning
+from skyshot.imagery.chips import Chip
+from skyshot.imagery.display import Display
+from skyshot.imagery.matching import open_for_fit
+from skyshot.imagery.opening import SceneLike
+from skyshot.imagery.raster import EIGHT_BIT
+from skyshot.model.pixel_imagery import PixelImagery
+from skyshot.model.recipe import Recipe
+from skyshot.search.heat_map import HeatMap
+from skyshot.search.hits import PlaceHits
+from skyshot.search.phrases import Phrases
+from skyshot.search.query import is_shapes
+from skyshot.search.ranking import Projection, Ranker
+from skyshot.support.errors import SkyshotError, UsageError, some
+from skyshot.support.progress import log, progress
+from skyshot.workflows.inputs import as_chips
+
+WIDTH = 128
+SAMPLE_WINDOWS = 48
+USUAL_TOP = 20
+
+
+class PlaceCollection:
+    skipped: Sequence[str] = ()
+
+    def __init__(self, scenes: Sequence[SceneLike], recipe: Recipe) -> None:
+        self.encoder = TokenEncoder.of([open_encoder(EncoderSpec(recipe.backbone))])
+        if not self.encoder.side:
+            raise UsageError(
+                f"Places in a scene need a vision transformer of CLIP's kind, and {recipe.backbone} is not "
+                'one. Choose another, such as `backbone="ViT-B/16"`.'
+            )
+        # Opened as for a pixel map, so that the windows are the same pictures and their tokens are found.
+        self.opened = opened = open_for_fit(scenes, recipe.reading, all_bands=True)
+        self.files = [file for scene in opened.scenes for file in scene.files]
+        pixels = PixelImagery.of(opened.scenes[0], opened.overviews[0].units, opened.display)
+        self.pixels = replace(pixels, names=("",) * 3, shown=(0, 1, 2))  # Tokens see no other band.
+        self.surfaces = [self.pixels.surface(each, self.encoder, opened.display) for each in opened.scenes]
+
+        masks = [*map(_with_data, self.surfaces)]
+        count = sum(int(mask.sum()) for mask in masks)
+        if not count:
+            raise SkyshotError(f"{opened.scenes[0].name} holds nothing but nodata. Check `nodata=`.")
+        self.rows, start = [], 0
+        """For each scene, a grid of its places' rows in the ranker's tables. Without data, a place has -1."""
+        for mask in masks:
+            self.rows.append(torch.where(mask, start + mask.flatten().cumsum(0).view_as(mask) - 1, -1))
+            start += int(mask.sum())
+
+        windows = [_windows(mask, self.encoder.side) for mask in masks]
+        total = sum(map(len, windows))
+        step = math.ceil(total / SAMPLE_WINDOWS)
+        with progress("Encoding the scene", total + sum(len(each[::step]) for each in windows)) as advance:
+            sample = [tokens for _, tokens in self._tokens([each[::step] for each in windows], advance)]
+            self.projection = Projection.fit(torch.cat(sample), WIDTH)
+            appearance = torch.empty(count, self.projection.axes.shape[1], dtype=torch.half)
+            meaning = torch.empty(count, MEANING, dtype=torch.half)
+            for rows, tokens in self._tokens(windows, advance):
+                appearance[rows] = self.projection(tokens).half()
+                meaning[rows] = F.normalize(tokens[:, CONTEXT:], dim=1).half()
+        phrases = Phrases(TextEncoder(self.encoder.encoder.backbone), as_meaning)
+        self.ranker = Ranker(appearance, meaning, phrases)
+
+    @property
+    def description(self) -> str:
+        names, side = [each.name for each in self.opened.scenes], _place_side(self.surfaces[0])
+        return (
+            f"Searching {len(self.ranker.appearance):,} places, {side} pixels apart, in {some(names, 3)}. "
+            "To rank images as whole chips, give their folder."
+        )
+
+    def appearance_of(self, example: Any, crs: CrsLike) -> Tensor:
+        """A row for each shape or image: the mean of the places that it covers."""
+        covered = self._under(example, crs) if is_shapes(example) else map(self._of_chip, as_chips(example))
+        return F.normalize(torch.stack([each.mean(dim=0) for each in covered]), dim=1)
+
+    def hits(self, scores: Tensor, top: int | None, inputs: list[Any]) -> PlaceHits:
+        maps = [
+            HeatMap.smoothed(scene, torch.where(rows >= 0, scores[rows], torch.nan), _place_side(surface))
+            for scene, surface, rows in zip(self.opened.scenes, self.surfaces, self.rows, strict=True)
+        ]
+        return PlaceHits(maps, top or USUAL_TOP, [*self.files, *inputs], self.opened.display)
+
+    def _tokens(self, windows: list[list[WindowIndex]], advance: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        """The rows and the tokens of the places in some windows of each scene."""
+        for surface, rows, own in zip(self.surfaces, self.rows, windows, strict=True):
+            for found in _tokens_at(surface, rows, own):
+                yield found
+                advance(1)
+
+    def _under(self, source: Any, crs: CrsLike) -> list[Tensor]:
+        shapes, found = read_shapes(source, crs), {}
+        for scene, surface, rows in zip(self.opened.scenes, self.surfaces, self.rows, strict=True):
+            in_places = to_pixels(shapes, scene).moved(partial(np.multiply, 1 / _place_side(surface)))
+            for owner, shape in in_places.by_owner().items():
+                if len(own := _touched(shape, rows)):
+                    found.setdefault(owner, []).append(own)
+        if not found:
+            raise SkyshotError(
+                f"No shape of {shapes.name} lies on the data of {some(s.name for s in self.opened.scenes)}. "
+                "Check its coordinate system, and that longitude and latitude are not swapped."
+            )
+        if left := len(shapes.geometries) - len(found):
+            log.warning(f"Left out {left} of the shapes of {shapes.name}: outside the scene, or on nodata.")
+        return [self.ranker.appearance[torch.cat(own)].float() for own in found.values()]
+
+    def _of_chip(self, chip: Chip) -> Tensor:
+        display, summary = self.opened.display, chip.summary
+        scene = self.opened.scenes[0]
+        if summary.is_picture and (scene.units != EIGHT_BIT or len(scene.layout.colours) != 3):
+            # A screenshot of the scene has been through a display already.
+            display = Display()
+        else:
+            self.opened.profile.check_chip(chip, display, is_training=True)
+        source = InMemory(chip.name, chip.raster, chip.raster.ground)
+        surface = self.pixels.surface(source, self.encoder, display)
+        mask = _with_data(surface, least=0)
+        found = _tokens_at(surface, mask.long() - 1, _windows(mask, self.encoder.side))
+        return torch.cat([self.projection(tokens) for _, tokens in found])
+
+
+def _place_side(surface: Surface) -> int:
+    """In the scene's pixels."""
+    return round(surface.lattice.cell * TOKEN_CELLS)
+
+
+def _with_data(surface: Surface, least: float = 0.5) -> Tensor:
+    """A grid of the places, true where more than this share of a place holds data."""
+    lattice, side = surface.lattice, surface.lattice.window_tokens
+    mask = torch.ones(*map(len, lattice.whole.coarsened(TOKEN_CELLS)), dtype=torch.bool)
+    for row, column in _windows(mask, side):
+        valid = surface.read(lattice.square(row, column, lattice.window_cells)).valid
+        if valid is not None:
+            shares = F.avg_pool2d(
+                torch.tensor(valid)[None].float(), TOKEN_CELLS * lattice.cell_samples, ceil_mode=True
+            )
+            mask[row * side :, column * side :][:side, :side] = shares[0] > least
+    return mask
+
+
+def _windows(mask: Tensor, side: int) -> list[WindowIndex]:
+    """Those that hold some of a grid's true places."""
+    return [
+        (row, column)
+        for row, column in F.max_pool2d(mask[None].float(), side, ceil_mode=True)[0].nonzero().tolist()
+    ]
+
+
+def _tokens_at(surface: Surface, rows: Tensor, windows: list[WindowIndex]) -> Iterator[tuple[Tensor, Tensor]]:
+    side = surface.lattice.window_tokens
+    for (row, column), tokens in zip(windows, surface.each_windows_tokens(windows), strict=True):
+        assert tokens is not None
+        own = rows[row * side :, column * side :][:side, :side]
+        yield own[own >= 0], tokens[: own.shape[0], : own.shape[1]][own >= 0]
+
+
+def _touched(shape: Any, rows: Tensor) -> Tensor:
+    """The rows of the places with data that a shape touches. It is in places from the grid's corner."""
+    left, top, right, bottom = map(int, shape.bounds)
+    near = rows[top : bottom + 1, left : right + 1]
+    if not near.numel():
+        return near.flatten()
+    corner = Affine.translation(left, top)
+    touched = features.geometry_mask([shape], tuple(near.shape), corner, all_touched=True, invert=True)
+    return near[torch.from_numpy(touched) & (near >= 0)]
