@@ -10,9 +10,16 @@ if TYPE_CHECKING:
     from skyshot.assessment.assessing import assess
     from skyshot.assessment.sampling import sample
     from skyshot.classifier import Classifier
+    from skyshot.search.index import Index, find
 
-__all__ = ["Classifier", "SkyshotError", "UsageError", "assess", "sample"]
-_MODULES = {"Classifier": "classifier", "assess": "assessment.assessing", "sample": "assessment.sampling"}
+__all__ = ["Classifier", "Index", "SkyshotError", "UsageError", "assess", "find", "sample"]
+_MODULES = {
+    "Classifier": "classifier",
+    "assess": "assessment.assessing",
+    "sample": "assessment.sampling",
+    "Index": "search.index",
+    "find": "search.index",
+}
 # A thread that spins while it waits keeps its core from the very thread that it waits for, so one other busy
 # program slows training sevenfold. GNU's OpenMP can spin briefly first, which bridges the gap between two
 # operations. Both are read when torch is first imported.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import typer
 
-from skyshot.cli import assessment, classify, housekeeping, maps, pictures, research
+from skyshot.cli import assessment, classify, housekeeping, maps, pictures, research, search
 from skyshot.cli.flags import with_flags
 from skyshot.encoders.memory import is_out_of_memory
 from skyshot.support.errors import SkyshotError, UsageError
@@ -33,6 +33,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "map": maps.map_scenes,
     "sample": assessment.sample,
     "assess": assessment.assess,
+    "find": search.find,
     "explain": pictures.explain,
     "export": classify.export,
     "benchmark": research.benchmark,
