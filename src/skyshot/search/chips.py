@@ -9,9 +9,9 @@ from torch import Tensor
 
 from skyshot.datasets.shapes import CrsLike
 from skyshot.datasets.sources import source_name
-from skyshot.encoders.text import TextEncoder
-from skyshot.imagery.chips import Chip, find_faults, require_usable, sample_rasters
+from skyshot.imagery.chips import Check, Chip, find_faults, require_usable, sample_rasters
 from skyshot.imagery.display import fit_display
+from skyshot.methods.head import FeatureSpace
 from skyshot.methods.layer_probe.pieces import Standardiser
 from skyshot.model.fitting import profile_of
 from skyshot.model.recipe import Recipe
@@ -24,8 +24,8 @@ from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log, progress
 from skyshot.workflows.inputs import as_chips, files_of
 
-WIDTH = 128
-SAMPLE, CHIPS_AT_ONCE = 4096, 256
+WIDTH, LOGIT_SCALE = 64, 50
+SAMPLE, CHIPS_AT_ONCE = 4096, 64
 # All of an encoder's outputs for more chips than this would push the descriptors out of the cache.
 MOST_KEPT_WHOLE = 10_000
 
@@ -42,21 +42,23 @@ class ChipCollection:
 
         extractor = recipe.extractor(self.display)
         self.describe = Descriptors(extractor, len(chips) <= MOST_KEPT_WHOLE)
-        count = len(self.chips)
+        table = torch.empty(len(self.chips), sum(self.describe.widths), dtype=torch.half)
+        with progress("Encoding images", len(table)) as advance:
+            for start in range(0, len(table), CHIPS_AT_ONCE):
+                batch = self.chips[start : start + CHIPS_AT_ONCE]
+                table[start : start + len(batch)] = self.describe(batch)
+                advance(len(batch))
         # The sample must not depend on the order in which the chips were given.
-        by_content = sorted(self.chips, key=lambda chip: chip.digest)
-        sample = self.describe(by_content[:SAMPLE])[0]
+        sample = table[sorted(range(len(table)), key=lambda at: self.chips[at].digest)[:SAMPLE]].float()
         self.standardiser = Standardiser(self.describe.widths)
         self.standardiser.fit(sample)
         self.projection = Projection.fit(self.standardiser(sample), WIDTH)
-        appearance = torch.empty(count, self.projection.axes.shape[1], dtype=torch.half)
-        meaning = torch.empty(count, extractor.encoders[0].layout.width, dtype=torch.half)
-        with progress("Encoding images", count) as advance:
-            for start in range(0, count, CHIPS_AT_ONCE):
-                rows = slice(start, start + CHIPS_AT_ONCE)
-                appearance[rows], meaning[rows] = self._vectors(self.chips[rows])
-                advance(len(self.chips[rows]))
-        self.ranker = Ranker(appearance, meaning, Phrases(TextEncoder(extractor.encoders[0].backbone)))
+        self.ranker = Ranker(
+            torch.cat([self._appearance(rows).half() for rows in table.split(SAMPLE)]),
+            table[:, : self.describe.widths[0]].clone(),
+            Phrases(FeatureSpace.of(extractor.encoders, extractor.outputs).text),
+            LOGIT_SCALE,
+        )
 
     @property
     def description(self) -> str:
@@ -71,7 +73,7 @@ class ChipCollection:
             )
         chips = as_chips(example)
         require_usable(chips, partial(self.imagery.check_chip, display=self.display, is_training=True))
-        return self._vectors(chips)[0]
+        return self._appearance(self.describe(chips))
 
     def hits(self, scores: Tensor, top: int | None, inputs: list[Any]) -> ChipHits:
         ranked, order = (each[:top].tolist() for each in scores.sort(descending=True, stable=True))
@@ -81,11 +83,10 @@ class ChipCollection:
         ]
         return ChipHits(found, [*self.files, *inputs], self.display, [self.chips[at] for at in order])
 
-    def _vectors(self, chips: Sequence[Chip]) -> tuple[Tensor, Tensor]:
-        descriptors, embeddings = self.describe(chips)
-        return self.projection(self.standardiser(descriptors)), embeddings
+    def _appearance(self, descriptors: Tensor) -> Tensor:
+        return self.projection(self.standardiser(descriptors.float()))
 
-    def _drop_unusable(self, check: Any) -> None:
+    def _drop_unusable(self, check: Check) -> None:
         faults = find_faults(self.chips, check)
         if all(faults):
             raise SkyshotError(f"No image can be searched. {faults[0]}")

@@ -1,9 +1,8 @@
 """Tells chips from scenes."""
 
+import math
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from skyshot.imagery.arrays import is_xarray
 from skyshot.imagery.band_files import band_file
@@ -50,8 +49,8 @@ def _are_bands(files: list[Path]) -> bool:
     if not 1 < len(named) <= len(files) <= MOST_BAND_FILES:
         return False
     first, last = (open_sources([each])[0] for each in (named[0], named[-1]))
-    corners = [(each.transform.c, each.transform.f) for each in (first, last)]
-    return bool(first.layout.is_grey and first.crs and np.allclose(*corners, 0, 2 * abs(first.transform.a)))
+    apart = math.dist(*((each.transform.c, each.transform.f) for each in (first, last)))
+    return bool(first.layout.is_grey and first.crs and apart < 2 * abs(first.transform.determinant) ** 0.5)
 
 
 def _is_large(file: Path) -> bool:

@@ -37,7 +37,8 @@ from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.progress import log, progress
 from skyshot.workflows.inputs import as_chips
 
-WIDTH = 128
+# A token says less of its meaning than a whole chip does, so the background is softer.
+WIDTH, LOGIT_SCALE = 128, 15
 SAMPLE_WINDOWS = 48
 USUAL_TOP = 20
 
@@ -81,7 +82,7 @@ class PlaceCollection:
                 appearance[rows] = self.projection(tokens).half()
                 meaning[rows] = F.normalize(tokens[:, CONTEXT:], dim=1).half()
         phrases = Phrases(TextEncoder(self.encoder.encoder.backbone), as_meaning)
-        self.ranker = Ranker(appearance, meaning, phrases)
+        self.ranker = Ranker(appearance, meaning, phrases, LOGIT_SCALE)
 
     @property
     def description(self) -> str:
@@ -111,7 +112,8 @@ class PlaceCollection:
                 advance(1)
 
     def _under(self, source: Any, crs: CrsLike) -> list[Tensor]:
-        shapes, found = read_shapes(source, crs), {}
+        shapes = read_shapes(source, crs)
+        found: dict[int, list[Tensor]] = {}
         for scene, surface, rows in zip(self.opened.scenes, self.surfaces, self.rows, strict=True):
             in_places = to_pixels(shapes, scene).moved(partial(np.multiply, 1 / _place_side(surface)))
             for owner, shape in in_places.by_owner().items():
