@@ -15,7 +15,7 @@ from skyshot.search.phrases import Phrases
 ROWS_AT_ONCE = 2048
 # Only this many of the best are ranked again by their neighbours, so that a query's time stays linear.
 SHORTLIST = 1024
-NEIGHBOURS, NEIGHBOUR_WEIGHT = 15, 1.5
+NEIGHBOURS, NEIGHBOUR_WEIGHT = 12, 2
 # What looks like a phrase's best hits gains a little. More than this would bury a thing that is rare.
 FEEDBACK_HITS, FEEDBACK_WEIGHT = 20, 0.5
 UNLIKE_WEIGHT = 0.5
