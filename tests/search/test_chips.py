@@ -13,6 +13,7 @@ from rasters import write_raster
 import skyshot
 from skyshot.encoders.image import ImageEncoder
 from skyshot.search import chips as chip_search
+from skyshot.search import ranking
 from skyshot.search.hits import Hits
 
 
@@ -137,3 +138,20 @@ def test_every_parameter_is_documented(public):
     assert all(
         f"{name} : " in public.__doc__ for name in inspect.signature(public).parameters.keys() - {"self"}
     )
+
+
+def test_a_chip_that_is_the_example_comes_first(index, chips):
+    for file in sorted((chips / "train" / "beach").iterdir()):
+        assert index.find(like=file)[0].path == index.find("beach", like=file)[0].path == str(file)
+
+
+def test_the_only_chip_of_its_kind_is_not_buried(chips, mini):
+    inputs = [*(chips / "train" / label for label in COLOURS if label != "river"), chip("river", 0)]
+    index = skyshot.Index(inputs, backbone=mini)
+    assert index.find("river")[0].position == index.find(like=chip("river", 1))[0].position == 18
+
+
+def test_a_collection_longer_than_the_shortlist(index, monkeypatch):
+    monkeypatch.setattr(ranking, "SHORTLIST", 4)
+    for hits in index.find("forest"), index.find(like=chip("forest", 500)):
+        assert folders(hits)[:6] == ["forest"] * 6

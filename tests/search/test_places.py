@@ -151,3 +151,12 @@ def test_refusals_in_a_scene(cli, scene, mini, mini_resnet, pond, tmp_path):
     for kept in scene, pond:
         outcome = cli("find", scene, "--like", pond, "-o", kept, "--overwrite", "--backbone", mini)
         assert outcome.status == 2 and "one of the inputs" in outcome.err
+
+
+@pytest.mark.downloads
+def test_real_weights_find_cars_by_name(real_data):
+    folder = real_data / "land-cover" / "potsdam"
+    with rasterio.open(folder / "truth.tif") as file:
+        is_car = file.read(1) == 5
+    assert is_car.mean() < 0.1
+    assert all(is_car[hit.row, hit.column] for hit in skyshot.find(folder / "scene.jpg", "car", top=4))

@@ -35,6 +35,7 @@ def find(
     scale: options.Scale = None,
     nodata: options.Nodata = None,
     crs: options.Crs = None,
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:
     """Rank chips, or places in a scene, by a phrase or by examples."""
@@ -50,7 +51,8 @@ def find(
     is_scene = are_scenes(as_scenes(inputs))
     files = output_files(output, int(is_scene)) if output else {}
     check_files(files, overwrite, [*inputs, *example_files(liked + unliked), *options.weight_files(backbone)])
-    index = Index(inputs, backbone=backbone or DEFAULT_BACKBONE, bands=bands, scale=scale, nodata=nodata)
+    backbone = backbone or DEFAULT_BACKBONE
+    index = Index(inputs, backbone=backbone, bands=bands, scale=scale, nodata=nodata, precision=precision)
     hits = index.find(text, like=liked, unlike=unliked, top=top, crs=crs)
     if output:
         hits.save(output, overwrite)

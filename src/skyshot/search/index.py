@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from skyshot.datasets.shapes import CrsLike
+from skyshot.encoders.precision import precision as precision_of_run
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.imagery.options import ReadOptions
 from skyshot.model.recipe import Recipe
@@ -30,6 +31,7 @@ class Index:
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the inputs by default.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
+    precision : "auto", the quickest arithmetic that keeps the answers, or "float32".
     """
 
     def __init__(
@@ -40,16 +42,19 @@ class Index:
         bands: str | Sequence[int] | None = None,
         scale: str | Sequence[float] | None = None,
         nodata: float | str | None = None,
+        precision: str = "auto",
     ) -> None:
         recipe = Recipe(backbone=os.fspath(backbone), reading=ReadOptions.parse(bands, scale, nodata=nodata))
         given = as_scenes(inputs)
         self._collection: ChipCollection | PlaceCollection
-        if are_scenes(given):
-            self._collection = PlaceCollection(given, recipe)
-        else:
-            if nodata is not None:
-                log.warning("`nodata=` is for scenes, and these are chips. Passed over.")
-            self._collection = ChipCollection([chip for each in given for chip in as_chips(each)], recipe)
+        self._precision = precision
+        with precision_of_run(precision):
+            if are_scenes(given):
+                self._collection = PlaceCollection(given, recipe)
+            else:
+                if nodata is not None:
+                    log.warning("`nodata=` is for scenes, and these are chips. Passed over.")
+                self._collection = ChipCollection([chip for each in given for chip in as_chips(each)], recipe)
         log.info(self._collection.description)
 
     def __len__(self) -> int:
@@ -84,11 +89,12 @@ class Index:
         phrases, liked, unliked = checked_query(text, like, unlike, top)
         collection = self._collection
         nothing = torch.empty(0, collection.ranker.appearance.shape[1])
-        wanted, unwanted = (
-            torch.cat([nothing, *(collection.appearance_of(each, crs) for each in examples)])
-            for examples in (liked, unliked)
-        )
-        scores = collection.ranker.scores(phrases, wanted, unwanted)
+        with precision_of_run(self._precision):
+            wanted, unwanted = (
+                torch.cat([nothing, *(collection.appearance_of(each, crs) for each in examples)])
+                for examples in (liked, unliked)
+            )
+            scores = collection.ranker.scores(phrases, wanted, unwanted)
         return collection.hits(scores, top, example_files([*liked, *unliked]))
 
 
@@ -104,6 +110,7 @@ def find(
     bands: str | Sequence[int] | None = None,
     scale: str | Sequence[float] | None = None,
     nodata: float | str | None = None,
+    precision: str = "auto",
 ) -> Hits[Any]:
     """Rank chips, or places in a scene, by phrases, by examples or by both. For many queries, use `Index`.
 
@@ -121,7 +128,8 @@ def find(
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the inputs by default.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
+    precision : "auto", the quickest arithmetic that keeps the answers, or "float32".
     """
     phrases, liked, unliked = checked_query(text, like, unlike, top)
-    index = Index(inputs, backbone=backbone, bands=bands, scale=scale, nodata=nodata)
+    index = Index(inputs, backbone=backbone, bands=bands, scale=scale, nodata=nodata, precision=precision)
     return index.find(phrases, like=liked, unlike=unliked, top=top, crs=crs)

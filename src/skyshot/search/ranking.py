@@ -59,7 +59,7 @@ class Ranker:
         for column, examples in (1, like), (2, unlike):
             if len(examples):
                 evidence[:, column] = _products(self.appearance, examples.mean(dim=0))
-        weights = torch.tensor([1, 1, -UNLIKE_WEIGHT])
+        weights = torch.tensor([1.0, 1.0, -UNLIKE_WEIGHT])
 
         best = (standardised(evidence) @ weights).topk(min(SHORTLIST, len(evidence))).indices
         looks = self.appearance[best].float()
