@@ -1,12 +1,16 @@
 """Scores every item of a collection for a query. It sees vectors, and no file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.csgraph import laplacian
+from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from skyshot.methods.training import seeded
@@ -18,7 +22,7 @@ SHORTLIST = 1024
 NEIGHBOURS, NEIGHBOUR_WEIGHT = 12, 2
 # What looks like a phrase's best hits gains a little. More than this would bury a thing that is rare.
 FEEDBACK_HITS, FEEDBACK_WEIGHT = 20, 0.5
-UNLIKE_WEIGHT = 0.5
+UNLIKE_WEIGHT = 0.25
 # From this cosine up, an item is the example itself.
 SAME = 0.998
 
@@ -63,16 +67,16 @@ class Ranker:
 
         best = (standardised(evidence) @ weights).topk(min(SHORTLIST, len(evidence))).indices
         looks = self.appearance[best].float()
-        smoothing = _smoothing(looks)
-        evidence[best] = smoothing @ evidence[best]
+        smooth = _smoother(looks)
+        evidence[best] = smooth(evidence[best])
         if phrase is not None:
-            meaning = smoothing @ self.meaning[best].float()
+            meaning = smooth(self.meaning[best])
             evidence[best, 0] = meaning @ phrase - self._background(meaning)
         scores = standardised(standardised(evidence) @ weights)
         if phrase is not None:
             scores += FEEDBACK_WEIGHT * self._like_the_best(scores)
-        if len(like):
-            scores[best[(looks @ like.T).amax(dim=1) > SAME]] = scores.max() + 0.01
+        for examples, end in (like, scores.max() + 0.01), (unlike, scores.min() - 0.01):
+            scores[best[(looks @ examples.T > SAME).any(dim=1)]] = end
         return standardised(scores)
 
     def _like_the_best(self, scores: Tensor) -> Tensor:
@@ -94,17 +98,19 @@ def standardised(scores: Tensor) -> Tensor:
     return (scores - scores.mean(dim=0)) / scores.std(dim=0, correction=0).clamp(min=1e-4)
 
 
-def _smoothing(looks: Tensor) -> Tensor:
-    """The matrix that averages values over the graph of mutual nearest neighbours: (I + λL)⁻¹.
+def _smoother(looks: Tensor) -> Callable[[Tensor], Tensor]:
+    """Averages rows over the graph of mutual nearest neighbours: (I + λL)⁻¹, with L its Laplacian.
 
-    A rare thing is among the nearest of few others, so it keeps its own value.
+    A rare thing is among the nearest of few others, so it keeps its own values.
     """
-    cosines, nearest = (looks @ looks.T).fill_diagonal_(0).topk(min(NEIGHBOURS, len(looks)))
-    links = torch.zeros(len(looks), len(looks)).scatter_(1, nearest, cosines.clamp(min=0) ** 3)
-    links = NEIGHBOUR_WEIGHT * torch.minimum(links, links.T).double()
-    # In single precision, far items' weights are denormal numbers, which processors multiply slowly.
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky((1 + links.sum(dim=1)).diag() - links))
-    return inverse.where(inverse > 1e-12, 0).float()
+    count = len(looks)
+    cosines, nearest = (looks @ looks.T).fill_diagonal_(0).topk(min(NEIGHBOURS, count))
+    weights = NEIGHBOUR_WEIGHT * cosines.clamp(min=0).double().numpy() ** 3
+    links = csr_array(
+        (weights.ravel(), (np.indices(weights.shape)[0].ravel(), nearest.numpy().ravel())), (count, count)
+    )
+    factors = splu((eye_array(count) + laplacian(links.minimum(links.T))).tocsc(), "MMD_AT_PLUS_A")
+    return lambda rows: torch.from_numpy(factors.solve(rows.double().numpy())).float()
 
 
 def _products(table: Tensor, vector: Tensor) -> Tensor:
