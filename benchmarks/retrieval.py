@@ -107,9 +107,8 @@ def speed():
             for query in {"text": f"pier {time.time()}"}, {"text": f"quay {time.time()}"}, {"like": example}:
                 start, cpu = time.perf_counter(), time.process_time()
                 index.find(**query)
-                print(
-                    f"  {[*query]}: {time.perf_counter() - start:.2f} s, {time.process_time() - cpu:.2f} s of CPU"
-                )
+                seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+                print(f"  {[*query]}: {seconds:.2f} s, {cpu:.2f} s of CPU")
 
 
 if __name__ == "__main__":

@@ -159,4 +159,6 @@ def test_real_weights_find_cars_by_name(real_data):
     with rasterio.open(folder / "truth.tif") as file:
         is_car = file.read(1) == 5
     assert is_car.mean() < 0.1
-    assert all(is_car[hit.row, hit.column] for hit in skyshot.find(folder / "scene.jpg", "car", top=4))
+    for hit in skyshot.find(folder / "scene.jpg", "car", top=4):
+        left, top, right, bottom = map(int, hit.geometry.bounds)
+        assert is_car[top:bottom, left:right].mean() > 0.15

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +18,7 @@ from skyshot.methods.layer_probe.pieces import Standardiser
 from skyshot.model.fitting import profile_of
 from skyshot.model.recipe import Recipe
 from skyshot.search.descriptors import Descriptors
-from skyshot.search.hits import ChipHit, ChipHits
+from skyshot.search.hits import ChipHits
 from skyshot.search.phrases import Phrases
 from skyshot.search.query import is_shapes
 from skyshot.search.ranking import Projection, Ranker
@@ -24,7 +26,7 @@ from skyshot.support.errors import SkyshotError, UsageError
 from skyshot.support.progress import log, progress
 from skyshot.workflows.inputs import as_chips, files_of
 
-WIDTH, LOGIT_SCALE = 64, 50
+WIDTH, LOGIT_SCALE = 64, 40
 SAMPLE, CHIPS_AT_ONCE = 4096, 64
 # All of an encoder's outputs for more chips than this would push the descriptors out of the cache.
 MOST_KEPT_WHOLE = 10_000
@@ -33,8 +35,9 @@ MOST_KEPT_WHOLE = 10_000
 class ChipCollection:
     def __init__(self, chips: Sequence[Chip], recipe: Recipe) -> None:
         self.skipped: list[str] = []
-        self.positions = list(range(len(chips)))
-        self.chips, self.files = list(chips), files_of(chips)
+        self.positions = np.arange(len(chips))
+        """Of the usable chips among those that were given."""
+        self.given, self.chips, self.files = chips, chips, files_of(chips)
         self._drop_unusable(lambda chip: chip.summary)
         self.display = fit_display(sample_rasters(self.chips), recipe.reading)
         self.imagery = profile_of(self.chips, self.display).relaxed(recipe.reading)
@@ -75,13 +78,9 @@ class ChipCollection:
         require_usable(chips, partial(self.imagery.check_chip, display=self.display, is_training=True))
         return self._appearance(self.describe(chips))
 
-    def hits(self, scores: Tensor, top: int | None, inputs: list[Any]) -> ChipHits:
-        ranked, order = (each[:top].tolist() for each in scores.sort(descending=True, stable=True))
-        found = [
-            ChipHit(self.chips[at].name, score, self.positions[at])
-            for at, score in zip(order, ranked, strict=True)
-        ]
-        return ChipHits(found, [*self.files, *inputs], self.display, [self.chips[at] for at in order])
+    def hits(self, scores: Tensor, top: int | None, inputs: list[Path]) -> ChipHits:
+        ranked, order = (each[:top].numpy() for each in scores.sort(descending=True, stable=True))
+        return ChipHits(self.given, ranked, self.positions[order], [*self.files, *inputs], self.display)
 
     def _appearance(self, descriptors: Tensor) -> Tensor:
         return self.projection(self.standardiser(descriptors.float()))
@@ -95,4 +94,4 @@ class ChipCollection:
                 log.error(str(fault))
                 self.skipped.append(chip.name)
         kept = [at for at, fault in enumerate(faults) if not fault]
-        self.chips, self.positions = [self.chips[at] for at in kept], [self.positions[at] for at in kept]
+        self.chips, self.positions = [self.chips[at] for at in kept], self.positions[kept]

@@ -58,14 +58,15 @@ class Hits(Sequence[Hit]):
 
     _scene_count = 0
 
-    def __init__(self, hits: list[Hit], inputs: Sequence[Path], display: Display) -> None:
-        self._hits, self._inputs, self._display = hits, inputs, display
+    def __init__(self, count: int, inputs: Sequence[Path], display: Display) -> None:
+        self._ranks, self._inputs, self._display = range(count), inputs, display
 
     def __len__(self) -> int:
-        return len(self._hits)
+        return len(self._ranks)
 
     def __getitem__(self, at: Any) -> Any:
-        return self._hits[at]
+        # Made on demand, since making them all takes longer than the search.
+        return [*map(self._hit, self._ranks[at])] if isinstance(at, slice) else self._hit(self._ranks[at])
 
     def __repr__(self) -> str:
         return f"<{len(self):,} hits{f', the best {self[0]}' if self else ''}>"
@@ -113,6 +114,9 @@ class Hits(Sequence[Hit]):
             self.write_csv(out)
 
     @abstractmethod
+    def _hit(self, rank: int) -> Hit: ...
+
+    @abstractmethod
     def _table(self) -> Iterable[Sequence[object]]:
         """The headings, and then the rows."""
 
@@ -122,20 +126,31 @@ class Hits(Sequence[Hit]):
 
 class ChipHits(Hits[ChipHit]):
     def __init__(
-        self, hits: list[ChipHit], inputs: Sequence[Path], display: Display, chips: Sequence[Chip]
+        self,
+        chips: Sequence[Chip],
+        scores: np.ndarray,
+        order: np.ndarray,
+        inputs: Sequence[Path],
+        display: Display,
     ) -> None:
-        super().__init__(hits, inputs, display)
-        self._chips = chips
+        """`order` has the position among `chips` that each of the `scores` belongs to."""
+        super().__init__(len(order), inputs, display)
+        self._chips, self._scores, self._order = chips, scores, order
+
+    def _hit(self, rank: int) -> ChipHit:
+        position = int(self._order[rank])
+        return ChipHit(self._chips[position].name, float(self._scores[rank]), position)
 
     def _table(self) -> Iterable[Sequence[object]]:
         yield "path", "score"
-        yield from ((path_as_text(hit.path), f"{hit.score:.4f}") for hit in self._hits)
+        yield from ((path_as_text(hit.path), f"{hit.score:.4f}") for hit in self)
 
     def _draw(self, path: Path) -> None:
         from skyshot.search.sheet import draw_sheet
 
-        pictures = (chip.picture(self._display) for chip in self._chips[:MOST_ON_A_SHEET])
-        draw_sheet(pictures, [hit.score for hit in self._hits[:MOST_ON_A_SHEET]], path)
+        hits = self[:MOST_ON_A_SHEET]
+        pictures = (self._chips[hit.position].picture(self._display) for hit in hits)
+        draw_sheet(pictures, [hit.score for hit in hits], path)
 
 
 class PlaceHits(Hits[PlaceHit]):
@@ -143,12 +158,15 @@ class PlaceHits(Hits[PlaceHit]):
         self.heat_maps, self._scene_count = list(maps), len(maps)
         best_first = heapq.merge(*(each.peaks() for each in maps), key=lambda peak: -peak.score)
         self._peaks = list(islice(best_first, top))
-        super().__init__([_described(peak) for peak in self._peaks], inputs, display)
+        super().__init__(len(self._peaks), inputs, display)
+
+    def _hit(self, rank: int) -> PlaceHit:
+        return _described(self._peaks[rank])
 
     def _table(self) -> Iterable[Sequence[object]]:
-        first = 2 * all(hit.longitude is None for hit in self._hits)
+        first = 2 * (not any(each.scene.metres for each in self.heat_maps))
         yield PlaceHit._fields[first:-1]
-        for hit in self._hits:
+        for hit in self:
             degrees = ("" if each is None else f"{each:.8f}" for each in (hit.longitude, hit.latitude))
             place = f"{hit.x:.12g}", f"{hit.y:.12g}", hit.column, hit.row, path_as_text(hit.scene)
             yield (*degrees, f"{hit.score:.4f}", *place)[first:]
@@ -165,7 +183,7 @@ class PlaceHits(Hits[PlaceHit]):
         import pyogrio
 
         first, squares = self.heat_maps[0].scene, []
-        for hit, peak in zip(self._hits, self._peaks, strict=True):
+        for hit, peak in zip(self, self._peaks, strict=True):
             scene, square = peak.heat_map.scene, hit.geometry
             if scene.crs != first.crs:
                 if not (scene.crs and first.crs):
@@ -177,8 +195,8 @@ class PlaceHits(Hits[PlaceHit]):
             squares.append(square)
         columns = {
             "rank": np.arange(1, len(self) + 1, dtype=np.int32),
-            "score": np.array([hit.score for hit in self._hits]),
-            "scene": np.array([visible(hit.scene) for hit in self._hits], object),
+            "score": np.array([peak.score for peak in self._peaks]),
+            "scene": np.array([visible(peak.heat_map.scene.name) for peak in self._peaks], object),
         }
         # pyogrio warns of a layer with no coordinate system, as a plain picture's is.
         with warnings.catch_warnings(action="ignore", category=UserWarning):

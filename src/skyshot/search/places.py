@@ -1,16 +1,15 @@
 """The places of some scenes, ready to be searched. A place is what one of a pixel map's tokens covers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from affine import Affine
-from rasterio import features
 from torch import Tensor
 
 from skyshot.datasets.placing import to_pixels
@@ -18,8 +17,7 @@ from skyshot.datasets.shapes import CrsLike, read_shapes
 from skyshot.encoders.image import EncoderSpec
 from skyshot.encoders.opening import open_encoder
 from skyshot.encoders.text import TextEncoder
-from skyshot.features.pixels.lattice import TOKEN_CELLS
-from skyshot.features.pixels.surface import InMemory, Surface, WindowIndex
+from skyshot.features.pixels.surface import InMemory, WindowIndex
 from skyshot.features.pixels.tokens import CONTEXT, MEANING, TokenEncoder, as_meaning
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
@@ -31,6 +29,7 @@ from skyshot.model.recipe import Recipe
 from skyshot.search.heat_map import HeatMap
 from skyshot.search.hits import PlaceHits
 from skyshot.search.phrases import Phrases
+from skyshot.search.place_grid import place_side, tokens_at, touched, windows_of, with_data
 from skyshot.search.query import is_shapes
 from skyshot.search.ranking import Projection, Ranker
 from skyshot.support.errors import SkyshotError, UsageError, some
@@ -60,7 +59,7 @@ class PlaceCollection:
         self.pixels = replace(pixels, names=("",) * 3, shown=(0, 1, 2))  # Tokens see no other band.
         self.surfaces = [self.pixels.surface(each, self.encoder, opened.display) for each in opened.scenes]
 
-        masks = [*map(_with_data, self.surfaces)]
+        masks = [*map(with_data, self.surfaces)]
         count = sum(int(mask.sum()) for mask in masks)
         if not count:
             raise SkyshotError(f"{opened.scenes[0].name} holds nothing but nodata. Check `nodata=`.")
@@ -70,7 +69,7 @@ class PlaceCollection:
             self.rows.append(torch.where(mask, start + mask.flatten().cumsum(0).view_as(mask) - 1, -1))
             start += int(mask.sum())
 
-        windows = [_windows(mask, self.encoder.side) for mask in masks]
+        windows = [windows_of(mask, self.encoder.side) for mask in masks]
         total = sum(map(len, windows))
         step = math.ceil(total / SAMPLE_WINDOWS)
         with progress("Encoding the scene", total + sum(len(each[::step]) for each in windows)) as advance:
@@ -86,7 +85,7 @@ class PlaceCollection:
 
     @property
     def description(self) -> str:
-        names, side = [each.name for each in self.opened.scenes], _place_side(self.surfaces[0])
+        names, side = [each.name for each in self.opened.scenes], place_side(self.surfaces[0])
         return (
             f"Searching {len(self.ranker.appearance):,} places, {side} pixels apart, in {some(names, 3)}. "
             "To rank images as whole chips, give their folder."
@@ -97,17 +96,19 @@ class PlaceCollection:
         covered = self._under(example, crs) if is_shapes(example) else map(self._of_chip, as_chips(example))
         return F.normalize(torch.stack([each.mean(dim=0) for each in covered]), dim=1)
 
-    def hits(self, scores: Tensor, top: int | None, inputs: list[Any]) -> PlaceHits:
+    def hits(self, scores: Tensor, top: int | None, inputs: list[Path]) -> PlaceHits:
         maps = [
-            HeatMap.smoothed(scene, torch.where(rows >= 0, scores[rows], torch.nan), _place_side(surface))
+            HeatMap.smoothed(scene, torch.where(rows >= 0, scores[rows], torch.nan), place_side(surface))
             for scene, surface, rows in zip(self.opened.scenes, self.surfaces, self.rows, strict=True)
         ]
         return PlaceHits(maps, top or USUAL_TOP, [*self.files, *inputs], self.opened.display)
 
-    def _tokens(self, windows: list[list[WindowIndex]], advance: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    def _tokens(
+        self, windows: list[list[WindowIndex]], advance: Callable[[int], None]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """The rows and the tokens of the places in some windows of each scene."""
         for surface, rows, own in zip(self.surfaces, self.rows, windows, strict=True):
-            for found in _tokens_at(surface, rows, own):
+            for found in tokens_at(surface, rows, own):
                 yield found
                 advance(1)
 
@@ -115,9 +116,9 @@ class PlaceCollection:
         shapes = read_shapes(source, crs)
         found: dict[int, list[Tensor]] = {}
         for scene, surface, rows in zip(self.opened.scenes, self.surfaces, self.rows, strict=True):
-            in_places = to_pixels(shapes, scene).moved(partial(np.multiply, 1 / _place_side(surface)))
+            in_places = to_pixels(shapes, scene).moved(partial(np.multiply, 1 / place_side(surface)))
             for owner, shape in in_places.by_owner().items():
-                if len(own := _touched(shape, rows)):
+                if len(own := touched(shape, rows)):
                     found.setdefault(owner, []).append(own)
         if not found:
             raise SkyshotError(
@@ -138,52 +139,6 @@ class PlaceCollection:
             self.opened.profile.check_chip(chip, display, is_training=True)
         source = InMemory(chip.name, chip.raster, chip.raster.ground)
         surface = self.pixels.surface(source, self.encoder, display)
-        mask = _with_data(surface, least=0)
-        found = _tokens_at(surface, mask.long() - 1, _windows(mask, self.encoder.side))
+        mask = with_data(surface, least=0)
+        found = tokens_at(surface, mask.long() - 1, windows_of(mask, self.encoder.side))
         return torch.cat([self.projection(tokens) for _, tokens in found])
-
-
-def _place_side(surface: Surface) -> int:
-    """In the scene's pixels."""
-    return round(surface.lattice.cell * TOKEN_CELLS)
-
-
-def _with_data(surface: Surface, least: float = 0.5) -> Tensor:
-    """A grid of the places, true where more than this share of a place holds data."""
-    lattice, side = surface.lattice, surface.lattice.window_tokens
-    mask = torch.ones(*map(len, lattice.whole.coarsened(TOKEN_CELLS)), dtype=torch.bool)
-    for row, column in _windows(mask, side):
-        valid = surface.read(lattice.square(row, column, lattice.window_cells)).valid
-        if valid is not None:
-            shares = F.avg_pool2d(
-                torch.tensor(valid)[None].float(), TOKEN_CELLS * lattice.cell_samples, ceil_mode=True
-            )
-            mask[row * side :, column * side :][:side, :side] = shares[0] > least
-    return mask
-
-
-def _windows(mask: Tensor, side: int) -> list[WindowIndex]:
-    """Those that hold some of a grid's true places."""
-    return [
-        (row, column)
-        for row, column in F.max_pool2d(mask[None].float(), side, ceil_mode=True)[0].nonzero().tolist()
-    ]
-
-
-def _tokens_at(surface: Surface, rows: Tensor, windows: list[WindowIndex]) -> Iterator[tuple[Tensor, Tensor]]:
-    side = surface.lattice.window_tokens
-    for (row, column), tokens in zip(windows, surface.each_windows_tokens(windows), strict=True):
-        assert tokens is not None
-        own = rows[row * side :, column * side :][:side, :side]
-        yield own[own >= 0], tokens[: own.shape[0], : own.shape[1]][own >= 0]
-
-
-def _touched(shape: Any, rows: Tensor) -> Tensor:
-    """The rows of the places with data that a shape touches. It is in places from the grid's corner."""
-    left, top, right, bottom = map(int, shape.bounds)
-    near = rows[top : bottom + 1, left : right + 1]
-    if not near.numel():
-        return near.flatten()
-    corner = Affine.translation(left, top)
-    touched = features.geometry_mask([shape], tuple(near.shape), corner, all_touched=True, invert=True)
-    return near[torch.from_numpy(touched) & (near >= 0)]

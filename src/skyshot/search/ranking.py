@@ -74,7 +74,9 @@ class Ranker:
             evidence[best, 0] = meaning @ phrase - self._background(meaning)
         scores = standardised(standardised(evidence) @ weights)
         if phrase is not None:
-            scores += FEEDBACK_WEIGHT * self._like_the_best(scores)
+            feedback = self._like_the_best(scores)
+            feedback[best] = smooth(feedback[best])
+            scores += FEEDBACK_WEIGHT * standardised(feedback)
         for examples, end in (like, scores.max() + 0.01), (unlike, scores.min() - 0.01):
             scores[best[(looks @ examples.T > SAME).any(dim=1)]] = end
         return standardised(scores)
@@ -82,7 +84,7 @@ class Ranker:
     def _like_the_best(self, scores: Tensor) -> Tensor:
         """Each hit counts by how far it stands above the last of them."""
         top, rows = scores.topk(min(FEEDBACK_HITS + 1, len(scores)))
-        return standardised(_products(self.appearance, (top - top[-1]) @ self.appearance[rows].float()))
+        return _products(self.appearance, (top - top[-1]) @ self.appearance[rows].float())
 
     def _background(self, meaning: Tensor) -> Tensor:
         """How well the vocabulary explains each row."""
