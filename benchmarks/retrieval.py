@@ -102,7 +102,7 @@ def speed():
         small = [each[:16, :16] for each in pictures]
         for inputs, example in (scene, shapely.Point(99, 99)), (small * (STORED // 8), small[0]):
             start, index = time.perf_counter(), Index(inputs)
-            index.find("harbour", like=example)
+            index.find(f"harbour {time.time()}", like=example)  # A new phrase loads the text tower.
             print(f"{len(index):,} items: opened in {time.perf_counter() - start:.1f} s")
             for query in {"text": f"pier {time.time()}"}, {"text": f"quay {time.time()}"}, {"like": example}:
                 start, cpu = time.perf_counter(), time.process_time()

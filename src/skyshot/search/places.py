@@ -85,10 +85,10 @@ class PlaceCollection:
 
     @property
     def description(self) -> str:
-        names, side = [each.name for each in self.opened.scenes], place_side(self.surfaces[0])
+        names = [each.name for each in self.opened.scenes]
         return (
-            f"Searching {len(self.ranker.appearance):,} places, {side} pixels apart, in {some(names, 3)}. "
-            "To rank images as whole chips, give their folder."
+            f"Searching {some(names, 3)} as {'scenes' if names[1:] else 'a scene'}, at "
+            f"{len(self.ranker.appearance):,} places. To rank images as whole chips, give their folder."
         )
 
     def appearance_of(self, example: Any, crs: CrsLike) -> Tensor:
