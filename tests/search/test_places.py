@@ -7,6 +7,7 @@ import pyogrio
 import pytest
 import rasterio
 import shapely
+import xarray
 from affine import Affine
 from miniature import COLOURS, chip
 from PIL import Image
@@ -162,3 +163,10 @@ def test_real_weights_find_cars_by_name(real_data):
     for hit in skyshot.find(folder / "scene.jpg", "car", top=4):
         left, top, right, bottom = map(int, hit.geometry.bounds)
         assert is_car[top:bottom, left:right].mean() > 0.15
+
+
+def test_a_data_array_is_a_scene_and_shapes_may_be_in_memory(mini):
+    centres = {"y": 5_000_000 - 10 * (np.arange(128) + 0.5), "x": 500_000 + 10 * (np.arange(192) + 0.5)}
+    array = xarray.DataArray(mosaic(), centres, ("y", "x", "band"), attrs={"crs": UTM})
+    hits = skyshot.find(array, like=shapely.Point(501_440, 4_999_840), crs=UTM, top=4, backbone=mini)
+    assert labels(hits) == {"river"} and hits[0].geometry.contains(shapely.Point(hits[0].x, hits[0].y))
