@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
@@ -14,14 +15,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from skyshot.datasets.classes import ClassInfo, ClassSpec, parse_classes
+from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.multi_labelled import MultiLabelled
 from skyshot.encoders.precision import precision as precision_of_run
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.options import ReadOptions
 from skyshot.methods import DEFAULT_METHOD, method_named
-from skyshot.model.chip_model import require_chip_model
-from skyshot.model.decision import Decision
+from skyshot.model.chip_model import MultiLabelModel, require_chip_model, require_single_label
+from skyshot.model.decision import Decision, MultiLabelDecision
 from skyshot.model.model import Model
+from skyshot.model.multi_label_evaluation import average_precisions
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
 from skyshot.model.storage import save_model
@@ -29,7 +33,16 @@ from skyshot.support.errors import UsageError
 from skyshot.support.files import check_output, check_picture_name
 from skyshot.workflows.evaluating import measure
 from skyshot.workflows.fitting import Training, training_on_scene
-from skyshot.workflows.inputs import Images, as_chips, as_labelled, as_scenes, files_of, label_values
+from skyshot.workflows.inputs import (
+    Images,
+    LabelLists,
+    as_chips,
+    as_labelled,
+    as_multi_labelled,
+    as_scenes,
+    files_of,
+    label_values,
+)
 from skyshot.workflows.models import NAMES_METHOD, model_from_file, model_from_names
 
 if TYPE_CHECKING:
@@ -70,6 +83,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     speed : "exact", or "fast", which shows CLIP smaller pictures. By default, fast where that costs little.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
     precision : "auto", the quickest arithmetic that keeps the answers, or "float32". It is not saved.
+    multi_label : whether an image may have any number of labels, in place of exactly one.
     """
 
     model_: Model
@@ -88,6 +102,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         speed: str | None = None,
         nodata: float | str | None = None,
         precision: str = "auto",
+        multi_label: bool = False,
     ) -> None:
         self.method = method
         self.backbone = backbone
@@ -100,6 +115,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.speed = speed
         self.nodata = nodata
         self.precision = precision
+        self.multi_label = multi_label
 
     def set_params(self, **params: Any) -> Self:
         """Change the parameters.
@@ -124,14 +140,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : the images, or the path of a labelled data set.
-        y : one label an image. None with a data set.
+        y : one label an image, or with `multi_label` a list or a row of 0 and 1. None with a data set.
         unlabelled : more images, without labels, to learn from too.
         """
-        recipe, labels = self._recipe(), None if y is None else list(y)
-        model = (
-            Training(as_labelled(X, labels, "train"), recipe).among(self.classes).fit(as_chips(unlabelled))
-        )
-        self.model_ = replace(model, label_values=label_values(labels or []))
+        recipe = self._recipe()
+        data, labels = _labelled(X, y, "train", recipe.multi_label)
+        model = Training(data, recipe).among(self.classes).fit(as_chips(unlabelled))
+        self.model_ = replace(model, label_values=label_values(labels))
         return self
 
     @_in_own_precision
@@ -215,6 +230,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return {each.label: each.name for each in self._fitted().classes}
 
     @property
+    def thresholds_(self) -> np.ndarray | None:
+        """With `multi_label`, the probability from which each of `classes_` is given."""
+        model = self._fitted()
+        return model.thresholds[self._order()] if isinstance(model, MultiLabelModel) else None
+
+    @property
     def review_(self) -> Review | None:
         """Leave-one-out accuracy, confusions and doubtful labels, straight after a `layer-probe` fit."""
         return self._fitted().review
@@ -233,7 +254,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @_in_own_precision
     def predict_proba(self, X: Images) -> np.ndarray:
-        """Probabilities, images × `classes_`.
+        """Probabilities, images × `classes_`. A row sums to one, unless the model is `multi_label`.
 
         Parameters
         ----------
@@ -242,17 +263,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self._fitted().probabilities(self._chips(X))[:, self._order()]
 
     @_in_own_precision
-    def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> np.ndarray:
-        """Each image's label.
+    def predict(self, X: Images, level: str | None = None, min_confidence: float = 0) -> Any:
+        """An array of each image's label, or with `multi_label`, a list of each image's labels.
 
         Parameters
         ----------
         X : the images.
         level : "primary" or "secondary", to answer with the group at that level of the hierarchy.
-        min_confidence : from 0 to 1. An image under it gets None.
+        min_confidence : from 0 to 1. An image under it gets None. With `multi_label`, a label is dropped.
         """
-        decision = Decision(self._fitted().classes, level, min_confidence)
-        best = [decision.top(row)[0] for row in self._fitted().probabilities(self._chips(X))]
+        model = self._fitted()
+        if isinstance(model, MultiLabelModel):
+            several = MultiLabelDecision(model.classes, model.thresholds, level, min_confidence)
+            given = map(several.given, model.confidences(self._chips(X)))
+            return [[model.label_values.get(label, label) for label in own] for own in given]
+        decision = Decision(model.classes, level, min_confidence)
+        best = [decision.top(row)[0] for row in model.confidences(self._chips(X))]
         positions = {label: index for index, label in enumerate(decision.labels)}
         labels = self._values(decision.labels)[[positions[label] for label, _ in best]]
         if min_confidence:
@@ -262,7 +288,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @_in_own_precision
     def predict_top(self, X: Images, k: int = 3, level: str | None = None) -> list[list[tuple[Any, float]]]:
-        """Each image's likeliest labels, with their probabilities.
+        """Each image's likeliest labels, with confidences that fall where it is unlike every class.
 
         Parameters
         ----------
@@ -273,11 +299,30 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if k < 1:
             raise UsageError(f"k must be at least 1, not {k}.")
         model = self._fitted()
+        if level is not None:
+            require_single_label(model, "`level=`")
         decision = Decision(model.classes, level)
         return [
             [(model.label_values.get(label, label), p) for label, p in decision.top(row, k)]
-            for row in model.probabilities(self._chips(X))
+            for row in model.confidences(self._chips(X))
         ]
+
+    @_in_own_precision
+    def score(self, X: Images, y: Iterable[Any], sample_weight: Any = None) -> float:
+        """The accuracy from 0 to 1, or with `multi_label`, the mean average precision.
+
+        Parameters
+        ----------
+        X : the images.
+        y : their labels, as for `fit`.
+        sample_weight : a weight for each image.
+        """
+        model = self._fitted()
+        if not model.recipe.multi_label:
+            return float(super().score(X, y, sample_weight))
+        data = as_multi_labelled(X, LabelLists.of(y), "test").narrowed(model.classes)
+        precisions = average_precisions(data.targets, model.probabilities(data.chips), sample_weight)
+        return fmean(precisions.values()) / 100
 
     @_in_own_precision
     def evaluate(
@@ -292,11 +337,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : the images, or the path of a labelled data set.
-        y : one label an image. None with a data set.
+        y : their labels, as for `fit`. None with a data set.
         report : an HTML page of figures and charts to write.
         overwrite : whether to replace an existing page.
         """
-        data, page = as_labelled(X, y, "test"), Path(report) if report else None
+        data, _ = _labelled(X, y, "test", self._fitted().recipe.multi_label)
+        page = Path(report) if report else None
         if page:
             check_output(page, overwrite, files_of(data.chips))
         return measure(self._fitted(), data, page.stem if page else "", page)
@@ -339,7 +385,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             key: value for key, value in (self.settings or {}).items() if key in read or key not in own
         }
         reading = ReadOptions.parse(self.bands, self.scale, nodata=self.nodata)
-        return self._with(model_from_names(classes, os.fspath(self.backbone), settings, self.speed, reading))
+        chosen = os.fspath(self.backbone), settings, self.speed, reading
+        return self._with(model_from_names(classes, *chosen, multi_label=bool(self.multi_label)))
 
     def add_classes(self, classes: ClassSpec) -> Self:
         """A copy that chooses among more classes.
@@ -415,6 +462,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             scale=recipe.reading.scale,
             speed=recipe.speed,
             nodata=recipe.reading.nodata,
+            multi_label=recipe.multi_label,
         )
         return loaded._with(model)
 
@@ -432,6 +480,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             operator.index(self.seed),
             ReadOptions.parse(self.bands, self.scale, nodata=self.nodata),
             self.speed,
+            multi_label=bool(self.multi_label),
         )
 
     def _fitted(self) -> Model:
@@ -459,6 +508,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
         values = [self._fitted().label_values.get(label, label) for label in labels]
         # Left alone, NumPy would turn numbers that stand among words into words.
         return np.array(values, dtype=object if len({type(value) for value in values}) > 1 else None)
+
+
+def _labelled(
+    images: Images, labels: Iterable[Any] | None, part: str, multi_label: bool
+) -> tuple[Labelled | MultiLabelled, list[Any]]:
+    """The data, and its labels as the program gave them."""
+    if multi_label:
+        lists = None if labels is None else LabelLists.of(labels)
+        return as_multi_labelled(images, lists, part), lists.classes if lists else []
+    given = None if labels is None else list(labels)
+    return as_labelled(images, given, part), given or []
 
 
 def _as_argument(classes: Sequence[ClassInfo]) -> list[Any]:

@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge as Reference
 
 from skyshot import Classifier, UsageError
 from skyshot.datasets.classes import ClassInfo
-from skyshot.methods import layer_probe
+from skyshot.methods.layer_probe import base
 from skyshot.methods.layer_probe.calibration import calibrate
 from skyshot.methods.layer_probe.ridge import Ridge
 from skyshot.methods.layer_probe.self_training import self_train
@@ -64,7 +64,7 @@ def test_fits_one_shot_and_uneven_classes(mini, counts):
 
 
 def test_more_images_than_anchors(mini, monkeypatch):
-    monkeypatch.setattr(layer_probe, "MAX_ANCHORS", 10)
+    monkeypatch.setattr(base, "MAX_ANCHORS", 10)
     model = Classifier(backbone=mini, settings={"name_weight": 0}).fit(*sample([30, 3, 3, 3]))
     assert (model.score(*TEST), model.review_.accuracy) == (1, 100)
 

@@ -38,10 +38,12 @@ class Trial:
     def measurer(self) -> Callable[[Part], Evaluation]:
         """A function that scores a part's images, choosing among the part's classes."""
         shots = self.shots.among(self.shots.present())
-        fitted = cache(lambda: fit_model(shots, self.recipe, display=self.display))
+        fitted = cache(lambda: fit_model(shots, self.recipe, display=self.display, open_set=False))
 
         def adapted(test: Labelled, unlabelled: Sequence[Chip]) -> Evaluation:
-            return evaluate(fit_model(shots, self.recipe, unlabelled, test.classes, self.display), test)
+            return evaluate(
+                fit_model(shots, self.recipe, unlabelled, test.classes, self.display, open_set=False), test
+            )
 
         def measure(part: Part) -> Evaluation:
             test = part.test

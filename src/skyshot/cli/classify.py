@@ -61,10 +61,12 @@ def fit(
     scale: options.Scale = None,
     nodata: options.Nodata = None,
     precision: options.Precision = "auto",
+    multi_label: options.MultiLabel = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images, or on a scene and shapes drawn on it."""
-    from skyshot.datasets.layouts import open_dataset
+    from skyshot.datasets.labelled import Labelled
+    from skyshot.datasets.layouts import open_dataset, open_multi_label_dataset
     from skyshot.imagery.chips import Chip
     from skyshot.imagery.options import ReadOptions
     from skyshot.imagery.search import find_images
@@ -74,14 +76,16 @@ def fit(
     from skyshot.workflows.fitting import Training, training_on_scene
 
     chosen = method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings)
-    recipe = Recipe(*chosen, shots, seed, ReadOptions.parse(bands, scale, nodata=nodata), speed)
+    recipe = Recipe(
+        *chosen, shots, seed, ReadOptions.parse(bands, scale, nodata=nodata), speed, multi_label=multi_label
+    )
     pool, sheet = find_images(unlabelled or []), output.with_suffix(".chips.png")
     if labels:
         training = training_on_scene(data, labels, label_field, tile, recipe, crs)
     elif tile or label_field or nodata or crs or len(data) > 1:
         raise UsageError("Several scenes, --tile, --label-field, --crs and --nodata go with --labels.")
     else:
-        dataset = open_dataset(data[0])
+        dataset = open_multi_label_dataset(data[0]) if multi_label else open_dataset(data[0])
         training = Training(dataset.train, recipe, dataset.files)
     suspects = output.with_suffix(".suspects.gpkg") if training.by_the_pixel else None
     for file in filter(None, (output, sheet if labels else None, suspects)):
@@ -93,7 +97,7 @@ def fit(
     save_model(model, output)
     if model.review:
         log.info("\n".join(review_lines(model.review)))
-    if labels:
+    if labels and isinstance(training.data, Labelled):
         from skyshot.report.contact_sheet import draw_contact_sheet
 
         draw_contact_sheet(
@@ -122,6 +126,7 @@ def predict(
     bands: options.Bands = None,
     scale: options.Scale = None,
     any_resolution: options.AnyResolution = False,
+    multi_label: options.MultiLabel = False,
     scheduler: options.Scheduler = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A CSV to write, not standard output.")
@@ -142,21 +147,22 @@ def predict(
         check_output(
             output, overwrite, [*files, model_file, classes, add_classes, *options.weight_files(backbone)]
         )
-    model = options.open_model(model_file, classes, add_classes, backbone, settings, speed)
+    model = options.open_model(
+        model_file, classes, add_classes, backbone, settings, speed, multi_label=multi_label
+    )
     model = model.reading(ReadOptions.parse(bands, scale, any_resolution))
 
-    from skyshot.model.decision import Decision
-    from skyshot.report.predictions import write_predictions
+    from skyshot.report.predictions import columns_for, write_predictions
 
-    chips, decision = [Chip(file) for file in files], Decision(model.classes, level, min_confidence)
+    chips, columns = [Chip(file) for file in files], columns_for(model, top, level, min_confidence)
     if output is None:
-        failed = write_predictions(model, chips, sys.stdout, decision, top, scheduler)
+        failed = write_predictions(model, chips, sys.stdout, columns, scheduler)
     else:
         with (
             atomic(output) as draft,
             draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
         ):
-            failed = write_predictions(model, chips, out, decision, top, scheduler)
+            failed = write_predictions(model, chips, out, columns, scheduler)
             if failed == len(chips):
                 raise SkyshotError(f"No image could be read, so {output} was not written.")
     if failed:
@@ -171,6 +177,7 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="OUT.html", help="Write a page of figures and charts.")
     ] = None,
+    multi_label: options.MultiLabel = False,
     bands: options.Bands = None,
     scale: options.Scale = None,
     any_resolution: options.AnyResolution = False,
@@ -182,30 +189,33 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled images. Those that the model was fitted on are left out."""
     from skyshot.datasets.classes import parse_classes
-    from skyshot.datasets.layouts import open_dataset
+    from skyshot.datasets.layouts import open_dataset, open_multi_label_dataset
     from skyshot.imagery.options import ReadOptions
-    from skyshot.report.tables import evaluation_table
+    from skyshot.report.tables import evaluation_table, multi_label_table
     from skyshot.workflows.evaluating import measure
 
-    dataset = open_dataset(data)
+    model = None
+    if model_file:
+        model = options.open_model(model_file, None, None, backbone, settings, speed, multi_label=multi_label)
+        multi_label = model.recipe.multi_label
+    dataset = open_multi_label_dataset(data) if multi_label else open_dataset(data)
     test = dataset.test or dataset.train
     if report:
         check_output(
             report, overwrite, [*dataset.files, model_file, classes, *options.weight_files(backbone)]
         )
-    if model_file is None:
+    if model is None:
         names = test.classes if classes is None else parse_classes(classes, test.classes)
-        model = options.open_model(None, names, None, backbone, settings, speed)
-    else:
-        model = options.open_model(model_file, None, None, backbone, settings, speed)
-        model = model if classes is None else model.with_classes(classes, test.classes)
+        model = options.open_model(None, names, None, backbone, settings, speed, multi_label=multi_label)
+    elif classes is not None:
+        model = model.with_classes(classes, test.classes)
     summary = measure(
         model.reading(ReadOptions.parse(bands, scale, any_resolution)), test, dataset.name, report
     )
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        rich.print(evaluation_table(summary))
+        rich.print(multi_label_table(summary) if multi_label else evaluation_table(summary))
 
 
 def export(

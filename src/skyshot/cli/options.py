@@ -63,6 +63,9 @@ Speed = Annotated[
     str | None,
     Option(metavar="exact|fast", help="For names alone, which are exact by default. A model keeps its own."),
 ]
+MultiLabel = Annotated[
+    bool, Option("--multi-label", help="Let an image have any number of labels. A model keeps its kind.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 
 
@@ -119,6 +122,8 @@ def open_model(
     backbone: str | None,
     settings: list[str] | None,
     speed: str | None = None,
+    *,
+    multi_label: bool = False,
 ) -> "Model":
     if file is None and classes is None:
         raise UsageError("Give a fitted model with --model, or the class names with --classes.")
@@ -126,8 +131,10 @@ def open_model(
     from skyshot.workflows.models import model_from_file, model_from_names
 
     if file is None:
-        model = model_from_names(classes or "", backbone, parse_settings(settings), speed)
+        model = model_from_names(
+            classes or "", backbone, parse_settings(settings), speed, multi_label=multi_label
+        )
     else:
-        model = model_from_file(file, backbone, parse_settings(settings), speed)
+        model = model_from_file(file, backbone, parse_settings(settings), speed, multi_label=multi_label)
         model = model if classes is None else model.with_classes(classes)
     return model if added is None else model.adding_classes(added)

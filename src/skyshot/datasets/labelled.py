@@ -1,6 +1,7 @@
 """Chips with their classes, and the draws that the few-shot protocol makes from them."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -30,18 +31,17 @@ class Labelled:
         """Equal for the same pixels, classes and order, wherever the files lie."""
         return [chip.digest for chip in self.chips], self.targets, self.classes
 
+    def counts(self) -> list[int]:
+        """How many chips each class has."""
+        counts = Counter(self.targets)
+        return [counts[target] for target in range(len(self.classes))]
+
     def rows_by_class(self) -> dict[int, list[int]]:
         """In order of first appearance."""
         rows: dict[int, list[int]] = {}
         for row, target in enumerate(self.targets):
             rows.setdefault(target, []).append(row)
         return rows
-
-    def independent_groups(self) -> list[int]:
-        """A number for each chip, shared by those that an honest estimate must leave out together."""
-        first: dict[str | int, int] = {}
-        keys = (chip.digest if chip.group is None else chip.group for chip in self.chips)
-        return [first.setdefault(key, row) for row, key in enumerate(keys)]
 
     def with_guesses(self, guesses: "Labelled") -> "Labelled":
         """These chips, then those that a model labelled, among the classes that either has."""
@@ -70,21 +70,7 @@ class Labelled:
 
     def narrowed(self, classes: Sequence[ClassInfo]) -> "Labelled":
         """As `among`, for a list that a user gave: says what is left out, and catches a misspelling."""
-        kept, present = self.among(classes), self.present()
-        matches = match_classes(present, classes)
-        left = [each.label for each, match in zip(present, matches, strict=True) if match is None]
-        if not kept.chips:
-            raise SkyshotError(
-                f"None of the data's labels ({some(left)}) is among the classes "
-                f"({some(each.label for each in classes)}). Give matching classes with `classes=`."
-            )
-        spare = [classes[index].label for index in set(range(len(classes))) - set(matches)]
-        # Codes such as Type-052C and Type-052D are alike by design.
-        for label in [label for label in left if not any(map(str.isdigit, label))][:100]:
-            if close := get_close_matches(label, spare, n=1, cutoff=0.88):
-                raise SkyshotError(
-                    f"The data has {label!r} and the classes have {close[0]!r}. Make them agree."
-                )
+        kept, left = self.among(classes), labels_left_out(self.present(), classes)
         if left:
             count = len(self.chips) - len(kept.chips)
             log.warning(f"Left out {count} images whose labels are not among the classes: {some(left)}.")
@@ -114,3 +100,27 @@ class Labelled:
             train += rows[:half]
             test += rows[half + round(0.2 * len(rows)) :]
         return self.take(train), self.take(test)
+
+
+def independent_groups(chips: Sequence[Chip]) -> list[int]:
+    """A number for each chip, shared by those that an honest estimate must leave out together."""
+    first: dict[str | int, int] = {}
+    keys = (chip.digest if chip.group is None else chip.group for chip in chips)
+    return [first.setdefault(key, row) for row, key in enumerate(keys)]
+
+
+def labels_left_out(present: Sequence[ClassInfo], classes: Sequence[ClassInfo]) -> list[str]:
+    """The data's labels that a user's list lacks. Refuses a misspelling, and a list that has none of them."""
+    matches = match_classes(present, classes)
+    left = [each.label for each, match in zip(present, matches, strict=True) if match is None]
+    if len(left) == len(present):
+        raise SkyshotError(
+            f"None of the data's labels ({some(left)}) is among the classes "
+            f"({some(each.label for each in classes)}). Give matching classes with `classes=`."
+        )
+    spare = [classes[index].label for index in set(range(len(classes))) - set(matches)]
+    # Codes such as Type-052C and Type-052D are alike by design.
+    for label in [label for label in left if not any(map(str.isdigit, label))][:100]:
+        if close := get_close_matches(label, spare, n=1, cutoff=0.88):
+            raise SkyshotError(f"The data has {label!r} and the classes have {close[0]!r}. Make them agree.")
+    return left

@@ -2,7 +2,6 @@
 
 import json
 import os
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,9 +17,11 @@ from skyshot.datasets.classes import (
     one_spelling,
     parse_classes,
 )
+from skyshot.datasets.label_tables import locate, read_label_sets, read_labels
 from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.multi_labelled import MultiLabelled, require_single, split_labels
 from skyshot.datasets.names import fold
-from skyshot.datasets.tables import read_table, read_text
+from skyshot.datasets.tables import read_text
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.search import images_under, is_clutter, is_image
 from skyshot.support.errors import SkyshotError, some
@@ -28,7 +29,6 @@ from skyshot.support.progress import log
 
 Items = list[tuple[Path, str]]
 
-PATH_HEADINGS = ("file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
 HELD_OUT_FOLDERS = ("test", "val", "valid", "validation")
 # Where the CoOp data sets keep their images, seen from the split file.
 IMAGE_FOLDERS = (".", "images", "Images", "2750")
@@ -49,7 +49,45 @@ class Dataset:
     """The classes as the data's own files order them, or else as the papers do."""
 
 
+@dataclass(frozen=True)
+class MultiLabelDataset:
+    train: MultiLabelled
+    test: MultiLabelled | None
+    files: list[Path]
+    name: str
+
+
 def open_dataset(source: str | os.PathLike[str]) -> Dataset:
+    """Images that have one label each."""
+    dataset = _open(source)
+    require_single(each.label for each in dataset.train.classes)
+    return dataset
+
+
+def open_multi_label_dataset(source: str | os.PathLike[str]) -> MultiLabelDataset:
+    """Images that may have several labels. Outside a table, a class called `forest;river` stands for two."""
+    path = Path(source)
+    if not path.is_file() or path.suffix.lower() == ".json" or is_image(path.name):
+        dataset = _open(source)
+        train, test = _as_sets(dataset.train), dataset.test and _as_sets(dataset.test)
+        return MultiLabelDataset(train, test, dataset.files, dataset.name)
+    labels, columns = read_label_sets(path)
+    data, files = MultiLabelled.of(map(Chip, labels), list(labels.values()), columns), [path, *labels]
+    for file in path.parent.iterdir():
+        if file.name.lower() == "classes.csv" and file != path:
+            data, files = data.among(_described(data.classes, file)), [*files, file]
+    return MultiLabelDataset(data, None, files, path.parent.resolve().name)
+
+
+def _as_sets(data: Labelled) -> MultiLabelled:
+    parts = [split_labels(each.label) for each in data.classes]
+    listed = [label for own in parts for label in own]
+    sets = MultiLabelled.of(data.chips, [parts[target] for target in data.targets], listed)
+    known = {each.label: each for each in data.classes}
+    return replace(sets, classes=[known.get(each.label, each) for each in sets.classes])
+
+
+def _open(source: str | os.PathLike[str]) -> Dataset:
     path = Path(source)
     entry = None if path.exists() else entry_named(os.fspath(source))
     if entry:
@@ -75,7 +113,7 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
             f"{path} is one image. Add --labels, or give class folders, a CSV or a split file."
         )
     else:
-        train, test = _read_label_table(listing), []
+        train, test = read_labels(listing), []
     if not order:
         spelled = iter(one_spelling([label for _, label in train + test]))
         train, test = ([(file, next(spelled)) for file, _ in part] for part in (train, test))
@@ -214,16 +252,6 @@ def _read_class_folders(folder: Path) -> Items:
     return items
 
 
-def _read_label_table(table: Path) -> Items:
-    columns = {"path": PATH_HEADINGS, "label": ("class", "class_name", "category")}
-    labels: dict[Path, str] = {}
-    for place, cells in read_table(table, columns, is_data=is_image):
-        file, label = _locate(cells["path"], [table.parent, Path()], place), clean_label(cells["label"])
-        if fold(labels.setdefault(file, label)) != fold(label):
-            raise SkyshotError(f"{place}: {file} is labelled both {labels[file]!r} and {label!r}. Keep one.")
-    return list(labels.items())
-
-
 def _read_split(file: Path) -> tuple[Items, Items, list[str]]:
     text = read_text(file)
     try:
@@ -240,15 +268,5 @@ def _read_split(file: Path) -> tuple[Items, Items, list[str]]:
     if not len(pairs) == len(dict(pairs)) == len({name for _, name in pairs}):
         raise SkyshotError(f"In {file}, class numbers and names do not pair one to one. Correct them.")
     roots = [file.parent / each for each in IMAGE_FOLDERS]
-    train, test = ([(_locate(path, roots, str(file)), name) for path, _, name in part] for part in parts)
+    train, test = ([(locate(path, roots, str(file)), name) for path, _, name in part] for part in parts)
     return train, test, [name for _, name in pairs]
-
-
-def _locate(written: str, roots: list[Path], place: str) -> Path:
-    """A listed file, whichever system's slashes and accents it was written with."""
-    for root in roots:
-        for form in ("NFC", "NFD"):
-            file = root / unicodedata.normalize(form, written.replace("\\", "/"))
-            if os.path.isfile(file):  # noqa: PTH113 - unlike Path.is_file, it allows text too long for a path
-                return file
-    raise SkyshotError(f"{place}: {written} does not exist. Write paths as seen from {roots[0].absolute()}.")

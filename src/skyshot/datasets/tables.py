@@ -31,27 +31,14 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def read_table(
-    path: Path,
-    required: Columns,
-    optional: Columns | None = None,
-    is_data: Callable[[str], bool] | None = None,
-) -> list[Row]:
-    """The rows under the first line that has every required heading.
-
-    With `is_data`, a table may lack headings: its first cell must then pass that test.
-    """
-
-    def is_bare(cells: list[str]) -> bool:
-        return bool(is_data and is_data(cells[0]) and len(cells) == len(required))
+def read_table(path: Path, required: Columns, optional: Columns | None = None) -> list[Row]:
+    """The rows under the first line that has every required heading."""
 
     def is_start(cells: list[str]) -> bool:
         headings = set(map(as_heading, cells))
-        return is_bare(cells) or all({name, *others} & headings for name, others in required.items())
+        return all({name, *others} & headings for name, others in required.items())
 
     lines = find_table(path, is_start, f"the columns {', '.join(required)}")
-    if is_bare(lines[0].cells):
-        lines.insert(0, Line(str(path), list(required)))
     headings, positions = [as_heading(cell) for cell in lines[0].cells], {}
     for name, others in {**required, **(optional or {})}.items():
         if heading := next((each for each in (name, *others) if each in headings), None):

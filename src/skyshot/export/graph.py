@@ -17,7 +17,7 @@ class Graph(nn.Module):
         pictures = [
             squared(pixels, encoder.preprocessing.size, centre) for encoder in self.extractor.encoders
         ]
-        return self.scorer(self.head.adapt(self.extractor.run(pictures))).softmax(dim=1)
+        return self.head.probabilities(self.scorer(self.head.adapt(self.extractor.run(pictures))))
 
 
 def squared(pixels: Tensor, size: int, centre: bool) -> Tensor:

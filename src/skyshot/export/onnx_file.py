@@ -15,7 +15,7 @@ from PIL import Image
 from skyshot.encoders.precision import precision
 from skyshot.export.graph import Graph
 from skyshot.imagery.chips import Chip
-from skyshot.model.chip_model import ChipModel
+from skyshot.model.chip_model import ChipModel, MultiLabelModel
 from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.files import atomic
 from skyshot.support.progress import log, quiet
@@ -98,5 +98,7 @@ def _metadata(model: ChipModel) -> dict[str, str]:
         "rendering": asdict(model.display) | asdict(model.imagery),
         "tile": model.tile,
     }
+    if isinstance(model, MultiLabelModel):
+        about["thresholds"] = model.thresholds.tolist()
     labels = [model.label_values.get(each.label, each.label) for each in model.classes]
     return {"labels": json.dumps(labels), "skyshot": json.dumps(about)}

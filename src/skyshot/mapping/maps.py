@@ -23,7 +23,7 @@ from skyshot.mapping.output.writer import MapWriter
 from skyshot.mapping.pixels.pixel_map import PixelMap
 from skyshot.mapping.suiting import suit
 from skyshot.mapping.tiles.tile_map import TileMap
-from skyshot.model.chip_model import ChipModel
+from skyshot.model.chip_model import ChipModel, require_single_label
 from skyshot.model.model import Model
 from skyshot.model.pixel_fitting import works_by_the_pixel
 from skyshot.model.storage import model_digest
@@ -44,6 +44,7 @@ def make_map(
     model: Model, paths: Sequence[SceneLike], output: Path | None, options: MapOptions
 ) -> "list[ClassArea] | Dataset":
     """Write a map and return each class's area. With no `output`, return the map itself."""
+    require_single_label(model, "A map")
     files = output_files(output, options.probabilities)
     with ExitStack() as stack:
         stack.callback(close_files)

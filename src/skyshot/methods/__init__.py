@@ -16,9 +16,11 @@ from skyshot.methods.baselines.tip_adapter import TipAdapter
 from skyshot.methods.frogdognet import FrogDogNet
 from skyshot.methods.head import Head
 from skyshot.methods.layer_probe import LayerProbe
+from skyshot.methods.multi_label.names import MultiLabelNames
+from skyshot.methods.multi_label.probe import MultiLabelProbe
 from skyshot.methods.ship_prompt import ShipPrompt
 from skyshot.methods.zero_shot import ZeroShot
-from skyshot.support.errors import unknown
+from skyshot.support.errors import UsageError, unknown
 
 METHODS: dict[str, type[Head]] = {
     "zero-shot": ZeroShot,
@@ -39,10 +41,16 @@ METHODS: dict[str, type[Head]] = {
     "tip-adapter": TipAdapter,
     "clip-lora": ClipLora,
 }
+MULTI_LABEL_METHODS: dict[str, type[Head]] = {"layer-probe": MultiLabelProbe, "zero-shot": MultiLabelNames}
 DEFAULT_METHOD = "layer-probe"
 
 
-def method_named(name: str) -> type[Head]:
+def method_named(name: str, multi_label: bool = False) -> type[Head]:
     if name not in METHODS:
         raise unknown("method", name, METHODS)
-    return METHODS[name]
+    if multi_label and name not in MULTI_LABEL_METHODS:
+        raise UsageError(
+            f"{name} gives each image one label. With `multi_label=True`, "
+            f"choose {' or '.join(MULTI_LABEL_METHODS)}."
+        )
+    return (MULTI_LABEL_METHODS if multi_label else METHODS)[name]

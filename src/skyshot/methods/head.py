@@ -55,7 +55,7 @@ class Examples:
     features: FeatureTable
     """Of every image in the first of the head's `training_views`, then in the second, and so on."""
     targets: Tensor
-    """Each image's position among the seen classes."""
+    """Each image's position among the seen classes. With several labels an image, a row of booleans."""
     groups: Tensor
     """Images that share a number are not independent, and are left out together."""
     guessed: int = 0
@@ -86,6 +86,8 @@ class Head(nn.Module, ABC):
     needs_unlabelled: ClassVar[bool] = False
     scores_each_class_alone: ClassVar[bool] = True
     """Whether a class's logit is the same whatever other classes it competes with."""
+    needs_gate: ClassVar[bool] = True
+    """Whether it leaves it to others to give named classes a fair chance beside the seen ones."""
 
     def __init__(self, space: FeatureSpace, settings: Any, seen: Sequence[ClassInfo]) -> None:
         super().__init__()
@@ -129,6 +131,14 @@ class Head(nn.Module, ABC):
         """The vectors in which the head sees the images, for pictures of its feature space."""
         return F.normalize(features.embedding, dim=-1)
 
+    def signature(self, features: Features) -> Tensor:
+        """Unit vectors on the CPU, in which distance tells how unlike the training images an image is."""
+        return F.normalize(features.embedding, dim=-1)
+
+    def doubt(self, features: Features, positions: Tensor) -> Tensor:
+        """How much less than usual each image scores for one seen class, if the head can tell."""
+        return torch.zeros(len(features))
+
     def columns(self, classes: Sequence[ClassInfo]) -> list[int]:
         """Where each class stands among the seen ones, for a head that can score no others."""
         matches = match_classes(classes, self.seen)
@@ -147,9 +157,23 @@ class Head(nn.Module, ABC):
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         """Prepare to choose among these classes, seen or not."""
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
+
     def pseudo_label(self, pool: FeatureTable, classes: Sequence[ClassInfo]) -> list[int] | None:
         """After a fit, targets for unlabelled images, if they are worth fitting on."""
         return None
+
+
+class MultiLabelHead(Head):
+    """Its logits are each class's own log odds of being in the image."""
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    @abstractmethod
+    def thresholds(self, classes: Sequence[ClassInfo]) -> Tensor:
+        """The probability from which each class's label is given."""
 
 
 def restore_head(

@@ -41,19 +41,20 @@ class ZeroShot(Head):
 
     settings_class = ZeroShotSettings
     learns = False
+    needs_gate = False
 
     def fit(self, examples: Examples, seed: int) -> None:
         """The images only say which classes there are."""
 
-    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+    def text_of(self, classes: Sequence[ClassInfo]) -> Tensor:
+        """A unit vector a class."""
         require_names(classes, lambda each: each.description)
         template = self.settings.template
-        text = class_features(
-            self.space.text,
-            classes,
-            [template] if template else OVERHEAD_TEMPLATES,
-            self.settings.glossary and not template,
-        )
+        templates = [template] if template else OVERHEAD_TEMPLATES
+        return class_features(self.space.text, classes, templates, self.settings.glossary and not template)
+
+    def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
+        text = self.text_of(classes)
         return lambda features: text_logits(features.embedding, text)
 
 

@@ -40,6 +40,33 @@ class Decision:
         return confidence >= self.min_confidence
 
 
+class MultiLabelDecision:
+    """Gives every label whose probability reaches its class's threshold, and `min_confidence`."""
+
+    def __init__(
+        self,
+        classes: Sequence[ClassInfo],
+        thresholds: np.ndarray,
+        level: str | None = None,
+        min_confidence: float = 0,
+    ) -> None:
+        check_confidence(min_confidence)
+        if level is not None:
+            raise UsageError(
+                "A model of several labels an image has no groups to answer with. Drop `level=`."
+            )
+        self.labels, self.thresholds = [each.label for each in classes], thresholds.clip(min=min_confidence)
+
+    def given(self, probabilities: np.ndarray) -> list[str]:
+        """One image's labels, in the order of the classes."""
+        return [self.labels[at] for at in np.flatnonzero(probabilities >= self.thresholds)]
+
+    def confidence(self, probabilities: np.ndarray) -> float:
+        """That of the least likely label given. With none, that the likeliest class is indeed absent."""
+        given = probabilities[probabilities >= self.thresholds]
+        return float(given.min() if len(given) else 1 - probabilities.max())
+
+
 def check_confidence(least: float) -> None:
     if not 0 <= least <= 1:
         raise UsageError(f"The least confidence is a probability from 0 to 1, such as 0.8, not {least}.")

@@ -1,12 +1,13 @@
 """Accuracy on labelled images that the model has not been fitted on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from skyshot.datasets.labelled import Labelled
-from skyshot.imagery.chips import require_usable
+from skyshot.imagery.chips import Chip, require_usable
 from skyshot.model.decision import Decision, levels_of
 from skyshot.model.model import Model
 from skyshot.support.errors import SkyshotError
@@ -19,6 +20,7 @@ class Evaluation:
     data: Labelled
     """The images that were scored, numbered by the model's classes."""
     probabilities: np.ndarray
+    """The model's `confidences`."""
     fitted_on: int
     """How many were left out because the model was fitted on them."""
     other_classes: int
@@ -37,10 +39,7 @@ class Evaluation:
         return float(100 * self.correct(level).mean())
 
     def calibration_error(self) -> float:
-        """The mean gap between confidence and accuracy over equal bins of confidence, in percent."""
-        confidence = self.probabilities.max(axis=1)
-        gaps = np.bincount(confidence_bins(confidence), confidence - self.correct())
-        return float(100 * np.abs(gaps).sum() / len(confidence))
+        return calibration_error(self.probabilities.max(axis=1), self.correct())
 
     def summary(self) -> dict[str, Any]:
         correct, classes = self.correct(), self.data.classes
@@ -59,6 +58,12 @@ class Evaluation:
         }
 
 
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy over equal bins of confidence, in percent."""
+    gaps = np.bincount(confidence_bins(confidence), confidence - correct)
+    return float(100 * np.abs(gaps).sum() / len(confidence))
+
+
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:
     return np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
 
@@ -71,15 +76,21 @@ def wilson_interval(correct: np.ndarray) -> tuple[float, float]:
     return 100 * low, 100 * high
 
 
-def evaluate(model: Model, data: Labelled) -> Evaluation:
-    known = data.narrowed(model.classes)
-    require_usable(known.chips, model.check)
-    fresh = known.take([row for row, chip in enumerate(known.chips) if chip not in model.fitted_on])
-    if not fresh.chips:
+def fresh_rows(model: Model, chips: Sequence[Chip]) -> list[int]:
+    """Those of the chips that the model was not fitted on."""
+    require_usable(chips, model.check)
+    rows = [row for row, chip in enumerate(chips) if chip not in model.fitted_on]
+    if not rows:
         raise SkyshotError(
-            f"The model was fitted on all {len(known.chips)} of these images, so they cannot measure it. "
+            f"The model was fitted on all {len(chips)} of these images, so they cannot measure it. "
             "Evaluate on others, or fit with `shots=`."
         )
+    return rows
+
+
+def evaluate(model: Model, data: Labelled) -> Evaluation:
+    known = data.narrowed(model.classes)
+    fresh = known.take(fresh_rows(model, known.chips))
     left_out = len(known.chips) - len(fresh.chips), len(data.chips) - len(known.chips)
     adapted = sum(chip in model.adapted_to for chip in fresh.chips)
-    return Evaluation(fresh, model.probabilities(fresh.chips), *left_out, adapted)
+    return Evaluation(fresh, model.confidences(fresh.chips), *left_out, adapted)

@@ -9,18 +9,21 @@ from statistics import median
 import torch
 
 from skyshot.datasets.classes import ClassInfo, check_classes
-from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.labelled import Labelled, independent_groups
+from skyshot.datasets.multi_labelled import MultiLabelled
 from skyshot.features.extractor import Extractor, LazyFeatures
 from skyshot.imagery.chips import Chip, require_usable, sample_rasters
 from skyshot.imagery.display import Display, fit_display
 from skyshot.imagery.profile import ImageryProfile
 from skyshot.imagery.statistics import Statistics
 from skyshot.methods.head import Examples, Head
-from skyshot.model.chip_model import ChipModel
+from skyshot.methods.open_set.prototypes import fit_prototypes
+from skyshot.model.chip_model import ChipModel, chip_model_class
 from skyshot.model.known_images import KnownImages
+from skyshot.model.multi_label_evaluation import left_out_line
 from skyshot.model.recipe import Recipe
 from skyshot.model.review import Review
-from skyshot.support.errors import SkyshotError, UsageError
+from skyshot.support.errors import SkyshotError, UsageError, some
 from skyshot.support.progress import log
 from skyshot.support.version import work_key
 
@@ -37,11 +40,13 @@ def fit_model(
     classes: Sequence[ClassInfo] = (),
     display: Display | None = None,
     imagery: ImageryProfile | None = None,
+    open_set: bool = True,
 ) -> ChipModel:
     """Classes without images stay in the model, to be told by their names.
 
     `classes` are those to choose among, for the unlabelled images too. They are the data's by default.
     `display` and `imagery` are fitted on the shots, unless given because those are only part of the imagery.
+    Without `open_set`, the model gives the method's own scores, as papers report them.
     """
     kind, classes, seen = recipe.head_class, list(classes or data.classes), data.present()
     check_classes(classes)
@@ -52,49 +57,84 @@ def fit_model(
     if kind.learns and len(seen) < 2:
         raise UsageError(f"{recipe.method} needs images of at least two classes. Label some of another.")
     shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
-    display = display or fit_display(sample_rasters(shots.chips), recipe.reading)
-    imagery = imagery or profile_of(shots.chips, display)
-    require_usable(shots.chips, partial(imagery.check_chip, display=display, is_training=True))
-    if not imagery.statistics:
-        imagery = replace(imagery, statistics=Statistics.of_chips(sample_rasters(shots.chips), display))
-    require_usable(unlabelled, partial(imagery.check_chip, display=display))
+    blank = _blank_model(shots.chips, recipe, seen, classes, display, imagery)
+    recipe, extractor, display = blank.recipe, blank.extractor, blank.display
+    require_usable(unlabelled, blank.check)
+    head = blank.head
+    pool = _pool(unlabelled, shots, recipe.seed)
+    if kind.needs_unlabelled and not pool:
+        raise SkyshotError("The unlabelled images are all among the labelled ones. Give others.")
+    examples = examples_for(head, extractor, shots, recipe.seed, pool)
+    head.fit(examples, recipe.seed)
+    named = [(chip.name, seen[target].label) for chip, target in zip(shots.chips, shots.targets, strict=True)]
+    review = head.left_out and Review(named, [each.label for each in seen], head.left_out, "images")
+    guesses = _guess(head, extractor, pool, classes) if unlabelled and not kind.needs_unlabelled else None
+    if guesses:
+        both = shots.with_guesses(guesses)
+        head = recipe.new_head(extractor, both.classes)
+        examples = examples_for(head, extractor, both, recipe.seed)
+        head.fit(examples, recipe.seed)
 
-    summaries = [chip.summary for chip in shots.chips]
+    adapted_to = KnownImages.of(pool if guesses or kind.needs_unlabelled else (), display)
+    prototypes = fit_prototypes(head, examples) if open_set else None
+    model = replace(blank, head=head, prototypes=prototypes, adapted_to=adapted_to, review=review)
+    _ = model.scorer
+    return model
+
+
+def fit_multi_label(data: MultiLabelled, recipe: Recipe, unlabelled: Sequence[Chip] = ()) -> ChipModel:
+    """As `fit_model`, for chips that have any number of labels."""
+    check_classes(data.classes)
+    if unlabelled:
+        raise UsageError("A fit with `multi_label=True` cannot use unlabelled images. Drop `unlabelled=`.")
+    if not (seen := data.present()):
+        raise SkyshotError("No image has a label. Give some, or classify by names alone with `classes=`.")
+    shots = (data if recipe.shots is None else data.few_shot(recipe.shots, recipe.seed)).among(seen)
+    if everywhere := [each.label for each, own in zip(seen, shots.targets.T, strict=True) if own.all()]:
+        log.warning(f"Every image has {some(everywhere)}, so the model will give that to every image too.")
+    model = _blank_model(shots.chips, recipe, seen, data.classes)
+    head, views = model.head, model.head.training_views(range(len(shots.chips)), recipe.seed)
+    features, groups = LazyFeatures(model.extractor, shots.chips, views), independent_groups(shots.chips)
+    head.fit(Examples(features, torch.from_numpy(shots.targets), torch.tensor(groups)), recipe.seed)
+    if head.left_out:
+        log.info(left_out_line(shots, head.left_out))
+    _ = model.scorer
+    return model
+
+
+def _blank_model(
+    shots: Sequence[Chip],
+    recipe: Recipe,
+    seen: list[ClassInfo],
+    classes: list[ClassInfo],
+    display: Display | None = None,
+    imagery: ImageryProfile | None = None,
+) -> ChipModel:
+    """A model that suits these chips, with a head that has yet to learn."""
+    display = display or fit_display(sample_rasters(shots), recipe.reading)
+    imagery = imagery or profile_of(shots, display)
+    require_usable(shots, partial(imagery.check_chip, display=display, is_training=True))
+    if not imagery.statistics:
+        imagery = replace(imagery, statistics=Statistics.of_chips(sample_rasters(shots), display))
+
+    summaries = [chip.summary for chip in shots]
     tile = round(median((each.width * each.height) ** 0.5 for each in summaries))
     recipe = recipe.for_tile(tile)
     extractor = recipe.extractor(display, tile)
     head = recipe.new_head(extractor, seen)
     if classes != seen:
         head.scorer(classes)  # A name that cannot be scored is refused before the long work.
-    pool = _pool(unlabelled, shots, recipe.seed)
-    if kind.needs_unlabelled and not pool:
-        raise SkyshotError("The unlabelled images are all among the labelled ones. Give others.")
-    head.fit(examples_for(head, extractor, shots, recipe.seed, pool), recipe.seed)
-    examples = [
-        (chip.name, seen[target].label) for chip, target in zip(shots.chips, shots.targets, strict=True)
-    ]
-    review = head.left_out and Review(examples, [each.label for each in seen], head.left_out, "images")
-    guesses = _guess(head, extractor, pool, classes) if unlabelled and not kind.needs_unlabelled else None
-    if guesses:
-        both = shots.with_guesses(guesses)
-        head = recipe.new_head(extractor, both.classes)
-        head.fit(examples_for(head, extractor, both, recipe.seed), recipe.seed)
-
     grounds = [each.ground for each in summaries if each.ground]
     alike = len(grounds) == len(summaries) and max(grounds) < MOST_GROUND_SPREAD * min(grounds)
-    model = ChipModel(
+    return chip_model_class(recipe)(
         recipe=recipe,
         extractor=extractor,
         head=head,
         classes=classes,
         imagery=replace(imagery, ground=median(grounds) if alike else None),
         tile=tile,
-        fitted_on=KnownImages.of(shots.chips if kind.learns else (), display),
-        adapted_to=KnownImages.of(pool if guesses or kind.needs_unlabelled else (), display),
-        review=review,
+        fitted_on=KnownImages.of(shots if head.learns else (), display),
     )
-    _ = model.scorer
-    return model
 
 
 def profile_of(chips: Sequence[Chip], display: Display) -> ImageryProfile:
@@ -110,7 +150,7 @@ def examples_for(
     return Examples(
         LazyFeatures(extractor, data.chips, views, head.repeats_views),
         torch.tensor(data.targets),
-        torch.tensor(data.independent_groups()),
+        torch.tensor(independent_groups(data.chips)),
         data.guessed,
         LazyFeatures(extractor, unlabelled, [head.view]) if unlabelled else None,
         work_key(extractor.key, data.content(), [chip.digest for chip in unlabelled]),

@@ -66,7 +66,7 @@ class Model(ABC):
 
     @abstractmethod
     def classify(self, chips: Sequence[Chip]) -> np.ndarray:
-        """The probabilities of some usable chips, chips × classes."""
+        """The `confidences` of some usable chips."""
 
     @property
     def display(self) -> Display:
@@ -119,14 +119,19 @@ class Model(ABC):
         self.imagery.check_chip(chip, self.display)
 
     def probabilities(self, chips: Sequence[Chip]) -> np.ndarray:
-        """Chips × classes. Any unusable chip is an error."""
+        """Chips × classes, given that each chip is of one of the classes."""
+        confidences = self.confidences(chips)
+        return confidences / confidences.sum(axis=1, keepdims=True)
+
+    def confidences(self, chips: Sequence[Chip]) -> np.ndarray:
+        """Chips × classes. What a row lacks of one stands for "none of these". Refuses unusable chips."""
         require_usable(chips, self.check)
         return np.array(list(self.stream(chips)), np.float64).reshape(len(chips), len(self.classes))
 
     def stream(
         self, chips: Sequence[Chip], scheduler: str | None = None
     ) -> Iterator[np.ndarray | ImageError]:
-        """For each chip in turn, its probabilities or the reason why it has none."""
+        """For each chip in turn, its confidences or the reason why it has none."""
         step = BATCHES_A_CHUNK * batch_size(self.extractor.device)
         chunks = (chips[start : start + step] for start in range(0, len(chips), step))
         results = (

@@ -36,7 +36,9 @@ def covered_copies(image: Image.Image) -> list[Chip]:
 def evidence(model: ChipModel, copies: list[Chip], target: int) -> np.ndarray:
     """Cells × cells: the mean fall in the class's log odds, over the squares that hide each cell."""
     probabilities = model.score(model.features(copies)).clip(min=1e-300)
-    odds = np.log(probabilities[:, target]) - np.log(np.delete(probabilities, target, axis=1).sum(axis=1))
+    own = probabilities[:, target]
+    others = np.delete(probabilities, target, axis=1).sum(axis=1)
+    odds = np.log(own) - np.log((1 - own).clip(min=1e-16) if model.recipe.multi_label else others)
     falls = (odds[0] - odds[1:]).reshape(CELLS - COVER + 1, -1)
     padded = np.pad(falls, COVER - 1, constant_values=np.nan)
     return np.nanmean(np.lib.stride_tricks.sliding_window_view(padded, (COVER, COVER)), axis=(2, 3))

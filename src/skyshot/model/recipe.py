@@ -37,6 +37,8 @@ class Recipe:
     """A short way to describe the first encoder's input. None leaves it to the fit."""
     classes: Sequence[ClassInfo] | None = None
     """The classes that were asked for, where they are not simply the data's."""
+    multi_label: bool = field(default=False, kw_only=True)
+    """Whether an image may have any number of labels, in place of exactly one."""
 
     def __post_init__(self) -> None:
         # A wrong call is refused at once, before any download.
@@ -48,7 +50,7 @@ class Recipe:
 
     @property
     def head_class(self) -> type[Head]:
-        return method_named(self.method)
+        return method_named(self.method, self.multi_label)
 
     def for_tile(self, tile: int | None) -> "Recipe":
         """With a speed for chips of this side. Unasked, it is fast only where measured to cost little."""

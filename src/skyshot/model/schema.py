@@ -53,6 +53,7 @@ class Metadata(Record):
     speed: Literal["exact", "fast"]
     reading: ReadOptions
     asked_classes: list[ClassInfo] | None = None
+    multi_label: bool = False
 
     # The extractor, and the imagery that suits it.
     encoders: list[StoredEncoder]

@@ -17,7 +17,8 @@ from skyshot.encoders.image import ImageEncoder
 from skyshot.encoders.opening import open_encoder
 from skyshot.features.extractor import Extractor
 from skyshot.methods.head import FeatureSpace, restore_head
-from skyshot.model.chip_model import ChipModel
+from skyshot.methods.open_set.prototypes import Prototypes
+from skyshot.model.chip_model import PROTOTYPES, ChipModel, chip_model_class
 from skyshot.model.known_images import KnownImages
 from skyshot.model.migration import migrate
 from skyshot.model.model import Model
@@ -65,9 +66,12 @@ def load_model(
             "probe_classes": about.pixels.probe_classes,
         }
         return PixelModel(**shared, **classes, **parts_of(tensors), pixels=about.pixels.imagery)
+    own = [tensors.pop(PROTOTYPES + name) for name in Prototypes._fields if PROTOTYPES + name in tensors]
     space = FeatureSpace.of(encoders, recipe.head_class.reads)
     head = restore_head(recipe.head_class, space, recipe.full_settings(), about.seen_classes, tensors)
-    return ChipModel(**shared, head=head, tile=about.tile)
+    return chip_model_class(recipe)(
+        **shared, head=head, tile=about.tile, prototypes=Prototypes(*own) if own else None
+    )
 
 
 def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
@@ -84,6 +88,7 @@ def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
         speed="fast" if recipe.speed == "fast" else "exact",
         reading=recipe.reading,
         asked_classes=None if recipe.classes is None else list(recipe.classes),
+        multi_label=recipe.multi_label,
         encoders=[StoredEncoder(spec=each.spec, fingerprint=each.fingerprint) for each in encoders],
         display=model.extractor.display,
         imagery=model.imagery,
@@ -103,7 +108,9 @@ def _recipe(path: object, about: Metadata, backbone: str | None, changes: Mappin
     first, *second = (each.spec.weights for each in about.encoders)
     try:
         asked = about.shots, about.seed, about.reading, about.speed, about.asked_classes
-        stored = Recipe(about.method, backbone or first, about.settings, *asked)
+        stored = Recipe(
+            about.method, backbone or first, about.settings, *asked, multi_label=about.multi_label
+        )
     except UsageError as error:
         raise SkyshotError(f"{path} needs a newer skyshot: {error} Upgrade skyshot.") from error
     settings_class = stored.head_class.settings_class

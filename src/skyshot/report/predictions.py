@@ -2,44 +2,71 @@
 
 import csv
 import os
-from collections.abc import Sequence
-from typing import TextIO
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TextIO
 
+import numpy as np
+
+from skyshot.datasets.multi_labelled import SEPARATOR
 from skyshot.datasets.names import is_number
 from skyshot.imagery.chips import Chip
-from skyshot.model.decision import Decision
+from skyshot.model.chip_model import MultiLabelModel
+from skyshot.model.decision import Decision, MultiLabelDecision
 from skyshot.model.model import Model
-from skyshot.support.errors import ImageError
+from skyshot.support.errors import ImageError, UsageError
 from skyshot.support.progress import log
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+class Columns(NamedTuple):
+    """What follows an image's path."""
+
+    headings: list[str]
+    cells: Callable[[np.ndarray], list[str]]
+    """From the image's confidences."""
+
+
+def columns_for(model: Model, top: int, level: str | None, min_confidence: float) -> Columns:
+    model.check_classes()
+    if not isinstance(model, MultiLabelModel):
+        return _ranked(Decision(model.classes, level, min_confidence), top)
+    if top > 1:
+        raise UsageError("A model of several labels an image gives every class's probability. Drop `top=`.")
+    return _every_class(MultiLabelDecision(model.classes, model.thresholds, level, min_confidence))
+
+
+def _ranked(decision: Decision, top: int) -> Columns:
+    def cells(confidences: np.ndarray) -> list[str]:
+        ranked = decision.top(confidences, top)
+        row = [cell for label, p in ranked for cell in (as_text(label), f"{p:.4f}")]
+        return row if decision.sure(ranked[0][1]) else ["", *row[1:]]
+
+    ranks = ["", *(f"_{rank}" for rank in range(2, min(top, len(decision.labels)) + 1))]
+    return Columns([f"{column}{rank}" for rank in ranks for column in ("label", "confidence")], cells)
+
+
+def _every_class(decision: MultiLabelDecision) -> Columns:
+    def cells(probabilities: np.ndarray) -> list[str]:
+        numbers = decision.confidence(probabilities), *probabilities
+        return [as_text(SEPARATOR.join(decision.given(probabilities))), *(f"{p:.4f}" for p in numbers)]
+
+    return Columns(["label", "confidence", *(f"p_{label}" for label in decision.labels)], cells)
+
+
 def write_predictions(
-    model: Model,
-    chips: Sequence[Chip],
-    out: TextIO,
-    decision: Decision,
-    top: int,
-    scheduler: str | None = None,
+    model: Model, chips: Sequence[Chip], out: TextIO, columns: Columns, scheduler: str | None = None
 ) -> int:
     """Write a row for each readable chip, and return the number of the others, which are reported."""
-    top = min(top, len(decision.labels))
-    model.check_classes()
     writer = csv.writer(out, lineterminator="\n")
-    ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
-    writer.writerow(["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))])
+    writer.writerow(["path", *columns.headings])
     failed = 0
     for result, chip in zip(model.stream(chips, scheduler), chips, strict=True):
         if isinstance(result, ImageError):
             log.error(str(result))
             failed += 1
             continue
-        ranked = decision.top(result, top)
-        cells = [cell for label, p in ranked for cell in (as_text(label), f"{p:.4f}")]
-        if not decision.sure(ranked[0][1]):
-            cells[0] = ""
-        writer.writerow([path_as_text(chip.name), *cells])
+        writer.writerow([path_as_text(chip.name), *columns.cells(result)])
     return failed
 
 

@@ -1,19 +1,19 @@
 """What the terminal shows of classes, methods, fits and evaluations."""
 
-from collections import Counter
 from typing import Any
 
 from rich.table import Table
 
 from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.multi_labelled import MultiLabelled
 from skyshot.methods import DEFAULT_METHOD, METHODS, method_named
 from skyshot.model.review import Review
 from skyshot.report.terminal import table
 from skyshot.support.errors import some
 
 
-def classes_table(data: Labelled, shots: int | None = None) -> Table:
-    counts = Counter(data.targets)
+def classes_table(data: Labelled | MultiLabelled, shots: int | None = None) -> Table:
+    counts = data.counts()
     rows = (
         (each.label, each.name or "(no name)", min(counts[index], shots or counts[index]) or "name only")
         for index, each in enumerate(data.classes)
@@ -28,6 +28,26 @@ def evaluation_table(summary: dict[str, Any]) -> Table:
     return table(
         ["class", "accuracy, %"], [*rows, (f"all {summary['n']} images", f"{summary['accuracy']:.1f}")]
     )
+
+
+def multi_label_table(summary: dict[str, Any]) -> Table:
+    keys = "average_precision", "precision", "recall", "f1"
+    rows = [
+        (label, each["n"], *(f"{each[key]:.1f}" for key in keys))
+        for label, each in summary["per_class"].items()
+    ]
+    rows += [
+        (
+            "mean of the classes",
+            "",
+            f"{summary['mean_average_precision']:.1f}",
+            "",
+            "",
+            f"{summary['macro_f1']:.1f}",
+        ),
+        ("all labels together", summary["n"], "", "", "", f"{summary['f1']:.1f}"),
+    ]
+    return table(["class", "images", "average precision, %", "precision", "recall", "F1"], rows)
 
 
 def methods_table() -> Table:

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, ClassVar
 
 from skyshot.datasets.classes import ClassSpec, parse_classes
 from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.multi_labelled import MultiLabelled
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
 from skyshot.imagery.matching import open_for_fit
 from skyshot.imagery.opening import SceneLike
 from skyshot.imagery.profile import ImageryProfile
-from skyshot.model.fitting import fit_model
+from skyshot.model.fitting import fit_model, fit_multi_label
 from skyshot.model.model import Model
 from skyshot.model.recipe import Recipe
+from skyshot.support.errors import UsageError
 
 if TYPE_CHECKING:
     from skyshot.datasets.shapes import CrsLike
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 class Training:
     """Labelled chips and a recipe, ready to be shown to the user and then fitted."""
 
-    data: Labelled
+    data: Labelled | MultiLabelled
     recipe: Recipe
     files: Sequence[Path] = ()
     """The inputs, which no output may replace."""
@@ -44,6 +46,8 @@ class Training:
         return replace(self, data=self.data.narrowed(chosen), recipe=replace(self.recipe, classes=chosen))
 
     def fit(self, unlabelled: Sequence[Chip] = ()) -> Model:
+        if isinstance(self.data, MultiLabelled):
+            return fit_multi_label(self.data, self.recipe, unlabelled)
         model = fit_model(self.data, self.recipe, unlabelled, display=self.display, imagery=self.imagery)
         return replace(model, places=self.places if self.recipe.head_class.learns else "")
 
@@ -65,6 +69,10 @@ def training_on_scene(
     from skyshot.workflows.pixel_fitting import pixel_training
     from skyshot.workflows.several_scenes import cut_from_each
 
+    if recipe.multi_label:
+        raise UsageError(
+            "Each place in a scene has one label. `multi_label=True` is for chips, listed in a table."
+        )
     if tile is None and works_by_the_pixel(recipe):
         return pixel_training(paths, labels, field, recipe, crs)
     opened = open_for_fit(paths, recipe.reading)

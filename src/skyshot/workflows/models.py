@@ -22,6 +22,8 @@ def model_from_names(
     settings: Mapping[str, Any] | None = None,
     speed: str | None = None,
     reading: ReadOptions = DEFAULT_OPTIONS,
+    *,
+    multi_label: bool = False,
 ) -> Model:
     chosen = parse_classes(classes)
     recipe = Recipe(
@@ -31,6 +33,7 @@ def model_from_names(
         reading=reading,
         speed=speed,
         classes=chosen,
+        multi_label=multi_label,
     )
     return ChipModel.from_names(chosen, recipe)
 
@@ -40,8 +43,14 @@ def model_from_file(
     backbone: str | None = None,
     settings: Mapping[str, Any] | None = None,
     speed: str | None = None,
+    *,
+    multi_label: bool = False,
 ) -> Model:
     model = load_model(path, backbone, settings)
+    if multi_label and not model.recipe.multi_label:
+        raise UsageError(
+            f"{path} gives each image one label. For several, fit again with `multi_label=True`."
+        )
     if speed not in (None, model.recipe.speed):
         raise UsageError(
             f'{path} was fitted with `speed="{model.recipe.speed}"`, and must be used so. '

@@ -28,14 +28,14 @@ def paint(
     weights = taper(grid.tile, grid.stride)
     cells = [np.arange(start, stop) // grid.stride for start, stop in block.toranges()]
     rows, columns = (range(each[0] - len(weights) + 1, each[-1] + 1) for each in cells)
-    votes = np.zeros((len(rows), len(columns), classes), np.float32)
+    votes = np.zeros((len(rows), len(columns), classes + 1), np.float32)
     for row, column, value in journal.read(scene, rows, columns):
         votes[row - rows.start, column - columns.start] = np.frombuffer(value, np.float32)
     if not votes.any():
         return np.zeros((2 + classes * probabilities, block.height, block.width), code_type(classes))
 
     seen = votes.sum(axis=-1, keepdims=True)
-    blended = np.concatenate([votes * np.minimum(seen / FULL_VIEW, 1), seen], axis=-1)
+    blended = np.concatenate([votes[..., :-1] * np.minimum(seen / FULL_VIEW, 1), seen], axis=-1)
     for axis in (0, 1):
         blended = np.lib.stride_tricks.sliding_window_view(blended, len(weights), axis=axis) @ weights[::-1]
     total = blended[..., -1]
@@ -44,7 +44,7 @@ def paint(
     positions = np.where(confidence >= min_confidence, support.argmax(axis=0) + 1, classes + 1)
     planes = [positions, (100 * confidence).round().clip(1, 100)]
     if probabilities:
-        # What a partial view leaves open goes to all classes alike.
+        # What a partial view or an unfamiliar one leaves open goes to all classes alike.
         planes += list((100 * (support + (1 - support.sum(axis=0)) / classes)).round().clip(0, 100))
     answers = (np.stack(planes) * (total > 0)).astype(code_type(classes))
     painted = answers.take(cells[1] - cells[1][0], axis=2).take(cells[0] - cells[0][0], axis=1)

@@ -21,7 +21,7 @@ class TileMap:
         ]
         self.key = [grid for _, grid in self.scenes]
         """What the journal's content depends on, beside the model and the inputs."""
-        _ = model.scorer  # A class that cannot be scored is refused before any work.
+        _ = model.scorer, model.ceiling  # A class that cannot be scored is refused before any work.
 
     def painters(self, journal: Journal) -> list[Painter]:
         """Classify what the journal lacks, and return each scene's painter."""

@@ -67,9 +67,12 @@ def collect_votes(model: ChipModel, scenes: Tiled, journal: Journal, scheduler: 
 
 
 def _votes(shared: tuple[ChipModel, Tiled], job: Job) -> np.ndarray:
-    """For some windows of a row, the probabilities times the share of the window that shows ground."""
+    """For some windows of a row, the confidences and then what they leave to "none of these".
+
+    All are times the share of the window that shows ground.
+    """
     model, (coverage, grid) = shared[0], shared[1][job.scene]
-    votes = np.zeros((len(job.columns), len(model.classes)), np.float32)
+    votes = np.zeros((len(job.columns), len(model.classes) + 1), np.float32)
     chips, shares = {}, []
     for at, column in enumerate(job.columns):
         window = coverage.scene.window_at(column * grid.stride, job.row * grid.stride, grid.tile)
@@ -79,8 +82,9 @@ def _votes(shared: tuple[ChipModel, Tiled], job: Job) -> np.ndarray:
             # Beside other scenes, one that is narrower than a tile has only a partial view as well.
             shares.append(share * (window.width * window.height / grid.tile**2 if len(shared[1]) > 1 else 1))
     if chips:
-        probabilities = model.score(model.features([*chips.values()], stored=False))
-        votes[list(chips)] = probabilities * np.array(shares)[:, None]
+        confidences = model.confidences_of(model.features([*chips.values()], stored=False))
+        rest = (1 - confidences.sum(axis=1, keepdims=True)).clip(min=0)
+        votes[list(chips)] = np.hstack([confidences, rest]) * np.array(shares)[:, None]
     return votes
 
 

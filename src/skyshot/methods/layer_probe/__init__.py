@@ -3,66 +3,32 @@
 The last embedding has lost much of the texture that overhead classes differ by, and earlier blocks have not.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo, match_classes, require_names
-from skyshot.encoders.image import FeatureLayout
 from skyshot.features.features import Features, FeatureTable
-from skyshot.imagery.views import View
-from skyshot.methods.head import LOGIT_SCALE, Examples, FeatureSpace, Head, LeftOut, Scorer
-from skyshot.methods.layer_probe import gate
-from skyshot.methods.layer_probe.calibration import calibrate
+from skyshot.methods import gate
+from skyshot.methods.head import Examples, FeatureSpace, LeftOut, Scorer
+from skyshot.methods.layer_probe.base import LayerHead, LayerProbeSettings
+from skyshot.methods.layer_probe.calibration import calibrate, one_shot_temperature
 from skyshot.methods.layer_probe.pieces import Standardiser
-from skyshot.methods.layer_probe.ridge import Ridge
 from skyshot.methods.layer_probe.self_training import self_train
-from skyshot.methods.settings import Settings
-from skyshot.methods.zero_shot import class_features
-from skyshot.support.progress import progress
 
-MAX_ANCHORS = 4096
-ROWS_AT_ONCE = 64
-# Views help most where images are few, which is also where they cost least.
-PICTURE_BUDGET = 1000
-USUAL_VIEWS = 4
 EXEMPLARS = 256
-# The share of the training images' mean embedding that is taken off before names are scored.
-NAME_CENTRING = 0.25
 # The probe's top score for a seen class when it has one example of each, and none can be left out.
 ONE_SHOT_TOP_SCORE = 0.35
 
 
-class LayerProbeSettings(Settings):
-    second_encoder_key = "second_encoder"
-
-    views: int | None = Field(
-        None, ge=1, le=8, description="flips and turns an image; by default up to 4, within 1,000 pictures"
-    )
-    skip: float = Field(0.25, ge=0, le=1, description="the share of early blocks to leave out")
-    penalty: float = Field(0.1, ge=0.001, description="λ of the ridge regression, on unit-length features")
-    name_weight: float | None = Field(
-        None, ge=0, description="how much class names count; by default chosen by leave-one-out"
-    )
-    glossary: bool = Field(True, description="add built-in, model-written descriptions to common class names")
-    second_encoder: str = Field("", description="a timm model or backbone whose blocks are read too")
-
-
-class LayerProbe(Head):
+class LayerProbe(LayerHead):
     """Closed-form ridge regression on many of CLIP's blocks. Fits in seconds, with calibrated confidence."""
 
-    settings_class = LayerProbeSettings
     uses_unlabelled = True
+    needs_gate = False
     scores_each_class_alone = False
-    reads = ("layers", "embedding")
-    settings: LayerProbeSettings
-    weights: Tensor
-    bias: Tensor
-    name_weights: Tensor
     temperature: Tensor
     mean_embedding: Tensor
     exemplars: Tensor
@@ -72,36 +38,13 @@ class LayerProbe(Head):
 
     def __init__(self, space: FeatureSpace, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(space, settings, seen)
-        widths = [width for layout in space.layouts for width in (*self._widths(layout), layout.width)]
-        self.standardiser = Standardiser(widths)
         for name, shape in {
-            "weights": (sum(widths), len(seen)),
-            "bias": (len(seen),),
-            "name_weights": (space.width, len(seen)),
             "temperature": (),
             "mean_embedding": (space.width,),
             "exemplars": (EXEMPLARS, space.width),
             "exemplar_top_scores": (EXEMPLARS,),
         }.items():
             self.register_buffer(name, torch.zeros(shape))
-
-    def _widths(self, layout: FeatureLayout) -> list[int]:
-        return [piece.width for piece in layout.later_pieces(self.settings.skip)]
-
-    def _pieces(self, features: Features, out: Tensor | None = None) -> Tensor:
-        """The later blocks' statistics and the embedding of every encoder, joined."""
-        parts = []
-        for layout, each in zip(self.space.layouts, features.outputs, strict=True):
-            skipped = each["layers"].shape[1] - sum(self._widths(layout))
-            parts += [each["layers"][:, skipped:], each["embedding"]]
-        return torch.cat(parts, dim=1, out=out)
-
-    def representation(self, features: Features) -> Tensor:
-        return self.standardiser(self._pieces(features))
-
-    def training_views(self, targets: Sequence[int], seed: int) -> list[View]:
-        count = self.settings.views or min(USUAL_VIEWS, max(1, PICTURE_BUDGET // len(targets)))
-        return [replace(self.view, symmetry=symmetry) for symmetry in range(count)]
 
     def fit(self, examples: Examples, seed: int) -> None:
         rows, count = _training_rows(examples, seed), len(examples.targets)
@@ -128,6 +71,8 @@ class LayerProbe(Head):
         weight, temperature = calibrate(
             probe[judged], unexplained[judged], targets[judged], self.settings.name_weight
         )
+        if not judged.any():
+            temperature = one_shot_temperature(by_name[given], targets[given])
         self.weights, bias = ridge.coefficients(one_hot - weight * by_name)
         self.name_weights, self.temperature = weight * text.T.contiguous(), torch.tensor(temperature)
         self.bias = bias - self.mean_embedding @ self.name_weights
@@ -139,38 +84,14 @@ class LayerProbe(Head):
         kept = kept[torch.arange(EXEMPLARS) % len(kept)]
         self.exemplars, self.exemplar_top_scores = embeddings[kept], top_scores[kept]
 
-    def _regress(self, table: FeatureTable, rows: Tensor, weights: Tensor) -> tuple[Ridge, Tensor]:
-        """The factorised regression on these rows, and their unit embeddings. Only the anchors are held."""
-        embeddings, anchors = torch.empty(len(rows), self.space.width), min(len(rows), MAX_ANCHORS)
-        pieces = torch.empty(anchors, len(self.weights))
-        with progress("Fitting", len(rows)) as advance:
+    def signature(self, features: Features) -> Tensor:
+        """Not standardised, since that would hide how far off an image lies."""
+        pieces = self._pieces(features).split(self.standardiser.widths, dim=1)
+        return torch.cat([F.normalize(piece, dim=1) for piece in pieces], dim=1) / len(pieces) ** 0.5
 
-            def batches(first: int, last: int) -> Iterator[Features]:
-                for start in range(first, last, ROWS_AT_ONCE):
-                    span = slice(start, min(start + ROWS_AT_ONCE, last))
-                    features = table[rows[span]]
-                    embeddings[span] = F.normalize(features.embedding, dim=-1)
-                    advance(len(features))
-                    yield features
-
-            for out, features in zip(pieces.split(ROWS_AT_ONCE), batches(0, anchors), strict=True):
-                self._pieces(features, out)
-            self.standardiser.fit(pieces)
-            others = map(self.representation, batches(anchors, len(rows)))
-            return Ridge(self.standardiser(pieces), others, weights, self.settings.penalty), embeddings
-
-    def _text(self, classes: Sequence[ClassInfo]) -> Tensor:
-        if not classes:
-            return torch.zeros(0, self.space.width)
-        return class_features(self.space.text, classes, glossary=self.settings.glossary)
-
-    def _seen_text(self) -> Tensor:
-        """What sets each name apart from the others. A class without a name gets nothing."""
-        text = torch.zeros(len(self.seen), self.space.width)
-        named = [index for index, each in enumerate(self.seen) if each.name]
-        text[named] = self._text([self.seen[index] for index in named])
-        text[named] -= text[named].mean(dim=0)
-        return text
+    def doubt(self, features: Features, positions: Tensor) -> Tensor:
+        own = self.scores(features).gather(1, positions[:, None])
+        return self.exemplar_top_scores.mean() - gate.top_score(own, len(self.seen))
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         matches = match_classes(classes, self.seen)
@@ -180,13 +101,10 @@ class LayerProbe(Head):
         require_names(named, lambda each: each.description)
 
         def probe(features: Features) -> Tensor:
-            by_name = F.normalize(features.embedding, dim=-1) @ self.name_weights
-            return (self.representation(features) @ self.weights + by_name + self.bias)[:, columns]
+            return self.scores(features)[:, columns]
 
         def by_text(embedding: Tensor, text: Tensor) -> Tensor:
-            return (
-                LOGIT_SCALE * (F.normalize(embedding, dim=-1) - NAME_CENTRING * self.mean_embedding) @ text.T
-            )
+            return gate.name_logits(embedding, self.mean_embedding, text)
 
         if not named:
             return lambda features: probe(features) / self.temperature

@@ -8,6 +8,8 @@ from torch import Tensor
 USUAL_NAME_WEIGHT, NAME_WEIGHT_SPREAD = 6.0, 1.5
 USUAL_TEMPERATURE, LOG_TEMPERATURE_SPREAD = 0.1, 0.4
 NAME_WEIGHTS = (0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0)
+# How much surer than usual a fit of one shot a class is where names alone get every shot right.
+ONE_SHOT_SHARPENING = 1.2
 MAX_SCORES = 100_000
 
 
@@ -31,3 +33,9 @@ def calibrate(
         ) ** 2 / 2
         candidates.append((loss.min().item(), weight, temperatures[loss.argmin()].item()))
     return min(candidates)[1:]
+
+
+def one_shot_temperature(by_name: Tensor, targets: Tensor) -> float:
+    """With no image to leave out, the names tell how easy the classes are: they saw none of the shots."""
+    above_chance = (by_name.argmax(dim=1) == targets).float().mean().item() - 1 / by_name.shape[1]
+    return USUAL_TEMPERATURE / (1 + ONE_SHOT_SHARPENING * max(0.0, above_chance) ** 2)

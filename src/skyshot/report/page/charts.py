@@ -1,12 +1,14 @@
-"""The report's three charts."""
+"""The report's charts."""
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
+from sklearn.metrics import precision_recall_curve
 
 from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.labelled import Labelled
+from skyshot.datasets.multi_labelled import MultiLabelled
 from skyshot.datasets.names import is_number
 from skyshot.model.evaluation import CONFIDENCE_BINS, confidence_bins
 from skyshot.report.figures import new_figure, plain
@@ -37,18 +39,43 @@ def confusion(data: Labelled, given: np.ndarray) -> Figure:
     return figure
 
 
-def calibration(confidence: np.ndarray, correct: np.ndarray) -> Figure:
+def calibration(confidence: np.ndarray, correct: np.ndarray, of_labels: bool = False) -> Figure:
+    """Of images, or with `of_labels`, of pairs of an image and a class that it may show."""
+    x, y, unit = ("probability", "present", "pairs") if of_labels else ("confidence", "right", "images")
     bins = confidence_bins(confidence)
     used, sizes = np.unique(bins, return_counts=True)
     figure = new_figure(4.8, 5.4)
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     above.plot([0, 100], [0, 100], "--", color="grey", label="calibrated")
     sure, right = (100 * np.bincount(bins, each)[used] / sizes for each in (confidence, correct))
-    above.scatter(sure, right, 12 + 250 * sizes / sizes.max(), label="measured; larger for more images")
-    above.set(ylabel="right, %")
+    above.scatter(sure, right, 12 + 250 * sizes / sizes.max(), label=f"measured; larger for more {unit}")
+    above.set(ylabel=f"{y}, %")
     above.legend(frameon=False, markerscale=0.5)
     below.bar(100 * (used + 0.5) / CONFIDENCE_BINS, sizes, 90 / CONFIDENCE_BINS)
-    below.set(xlabel="confidence, %", ylabel="images")
+    below.set(xlabel=f"{x}, %", ylabel=unit, yscale="log" if of_labels else "linear")
+    return figure
+
+
+def precision_recall(data: MultiLabelled, probabilities: np.ndarray, given: np.ndarray) -> Figure:
+    """A small chart a class. Of many classes, those with most mistakes."""
+    mistakes, present = (given != data.targets).sum(axis=0), np.flatnonzero(data.targets.any(axis=0))
+    shown = np.sort(present[np.argsort(-mistakes[present], kind="stable")[:MOST_CLASSES]])
+    columns = min(len(shown), 6)
+    rows = -(-len(shown) // columns)
+    figure = new_figure(0.6 + 1.55 * columns, 0.6 + 1.6 * rows)
+    for place, at in enumerate(shown, 1):
+        axes, truth = figure.add_subplot(rows, columns, place), data.targets[:, at]
+        precision, recall, _ = precision_recall_curve(truth, probabilities[:, at])
+        axes.step(100 * recall, 100 * precision, where="post")
+        if given[:, at].any():
+            axes.plot(100 * given[truth, at].mean(), 100 * truth[given[:, at]].mean(), "ko", markersize=4)
+        axes.set(xlim=(-4, 104), ylim=(-4, 104), xticks=[0, 50, 100], yticks=[0, 50, 100])
+        axes.set_title(_title(data.classes[at]), fontsize=9)
+        axes.tick_params(labelsize=7)
+    figure.supxlabel("recall, %", size=10)
+    figure.supylabel("precision, %", size=10)
+    if len(shown) < len(present):
+        figure.suptitle(f"The {len(shown)} of {len(present)} classes with most mistakes")
     return figure
 
 

@@ -8,6 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from skyshot.methods.head import LOGIT_SCALE
+
+# The share of the training images' mean embedding that is taken off before names are scored.
+NAME_CENTRING = 0.25
 # Log odds of a named class: for each unit by which CLIP prefers those names, for each unit by which the
 # probe is less sure than it usually is, and to start with.
 NAME_EVIDENCE = 0.7
@@ -21,6 +25,11 @@ MOST_LOST = 0.6
 def top_score(scores: Tensor, trained_classes: int) -> Tensor:
     """The probe's top score, from 0 for no preference to about 1."""
     return (scores.amax(dim=1) - 1 / trained_classes) / (1 - 1 / trained_classes)
+
+
+def name_logits(embedding: Tensor, training_mean: Tensor, text: Tensor) -> Tensor:
+    """CLIP's logits, less some of what all the training images share."""
+    return LOGIT_SCALE * (F.normalize(embedding, dim=-1) - NAME_CENTRING * training_mean) @ text.T
 
 
 def named_odds(seen_text: Tensor, named_text: Tensor, doubt: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Heads that give an image any number of labels."""

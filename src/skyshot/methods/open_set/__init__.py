@@ -1,0 +1,1 @@
+"""Tells how unlike every class an image is, for any head."""

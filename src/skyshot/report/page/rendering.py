@@ -1,0 +1,41 @@
+"""Fills a template, with its pictures inside the page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from skyshot.imagery.chips import Chip
+from skyshot.imagery.display import Display
+from skyshot.support.files import atomic
+from skyshot.support.version import VERSION
+
+MOST_MISTAKES, THUMBNAIL = 24, 160
+
+
+def write_page(template: str, path: Path, **values: Any) -> None:
+    loader = PackageLoader("skyshot.report.page", ".")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    page = templates.get_template(template).render(version=VERSION, **values)
+    with atomic(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def thumbnail(chip: Chip, display: Display) -> dict[str, str]:
+    """The chip's `picture`, and the end of its path as `file`."""
+    out, image = io.BytesIO(), chip.picture(display)
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.save(out, "jpeg", quality=90)
+    return {"file": "/".join(Path(chip.name).parts[-2:]), "picture": _data_address("jpeg", out)}
+
+
+def inline(figure: Figure) -> str:
+    figure.savefig(out := io.BytesIO(), format="png", metadata={"Software": None})
+    return _data_address("png", out)
+
+
+def _data_address(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
