@@ -25,7 +25,7 @@ def main(folder, report=None):
     print("model", *FIGURES, sep=" | ")
     for name, model in models.items():
         summary = model.evaluate(test, report=report if model is fitted else None, overwrite=True)
-        print(name, *(f"{summary[key]:.1f}" for key in FIGURES), sep=" | ", flush=True)
+        print(name, *(f"{summary[key]:.2f}" for key in FIGURES), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 The first half of the classes, and random lists of three to six, are fitted at 4 shots. The constants were
 chosen on `train`, where the images that are not shots are scored.
 
-    python benchmarks/none_of_these.py DATA/rsicd [test|train] [SEEDS]
+    python benchmarks/none_of_these.py DATA/rsicd [test|train] [layer-probe|zero-shot|tip-adapter|one-shot] [SEED]
 """
 
 import logging
@@ -43,35 +43,43 @@ def class_lists(classes, seed):
         yield from (("three to six", draw.sample(classes, size)) for _ in range(LISTS_A_SIZE))
 
 
-def main(folder, part="test", seeds="1"):
+def strangers(train, data, method, seed):
+    shots, runs, features = train.few_shot(4, seed), {}, None
+    fresh = [row for row, chip in enumerate(data.chips) if chip not in shots.chips]
+    for kind, classes in class_lists(shots.classes, seed):
+        model = fit_model(shots.among(classes), Recipe(method, settings=METHODS[method], speed=None))
+        features = features or model.features(data.chips)[fresh]
+        places = [classes.index(each) if each in classes else -1 for each in data.classes]
+        for name, rows in {"probability": model.score, "confidence": model.confidences_of}.items():
+            runs.setdefault((kind, name), []).append(
+                figures(rows(features), np.take(places, data.targets)[fresh])
+            )
+    print("classes | of | others over 0.8 | known over 0.8 | others' mean | AUROC | calibration error")
+    for key, rows in runs.items():
+        print(*key, *(f"{each:.1f}" for each in np.mean(rows, axis=0)), sep=" | ")
+
+
+def one_shot(train, data, seed):
+    """The calibration with one image of every class."""
+    model = fit_model(train.few_shot(1, seed), Recipe(speed=None))
+    data = data.take([row for row, chip in enumerate(data.chips) if chip not in model.fitted_on])
+    features = model.features(data.chips)
+    for name, rows in {
+        "probability": model.score(features),
+        "confidence": model.confidences_of(features),
+    }.items():
+        error = calibration_error(rows.max(axis=1), rows.argmax(axis=1) == data.targets)
+        print(f"One shot, calibration error of the {name}: {error:.1f}")
+
+
+def main(folder, part="test", method="layer-probe", seed="1"):
     logging.getLogger("skyshot").setLevel(logging.ERROR)
     dataset = open_dataset(folder)
     data = getattr(dataset, part) or dataset.train
-    print("method | classes | | others over 0.8 | known over 0.8 | others' mean | AUROC | calibration error")
-    for method, settings in METHODS.items():
-        runs, features = {}, None
-        for seed in range(1, int(seeds) + 1):
-            shots = dataset.train.few_shot(4, seed)
-            fresh = [row for row, chip in enumerate(data.chips) if chip not in shots.chips]
-            for kind, classes in class_lists(shots.classes, seed):
-                model = fit_model(shots.among(classes), Recipe(method, settings=settings, speed=None))
-                features = features or model.features(data.chips)
-                places = [classes.index(each) if each in classes else -1 for each in data.classes]
-                truth, scored = np.take(places, data.targets)[fresh], features[fresh]
-                for name, rows in {"probability": model.score, "confidence": model.confidences_of}.items():
-                    runs.setdefault((kind, name), []).append(figures(rows(scored), truth))
-        for key, rows in runs.items():
-            print(method, *key, *(f"{each:.1f}" for each in np.mean(rows, axis=0)), sep=" | ", flush=True)
-
-    for seed in (1, 2, 3):
-        model = fit_model(dataset.train.few_shot(1, seed), Recipe(speed=None))
-        scored = data.take([row for row, chip in enumerate(data.chips) if chip not in model.fitted_on])
-        features = model.features(scored.chips)
-        errors = [
-            calibration_error(rows.max(axis=1), rows.argmax(axis=1) == scored.targets)
-            for rows in (model.score(features), model.confidences_of(features))
-        ]
-        print(f"One shot, seed {seed} | calibration error", *(f"{each:.1f}" for each in errors), sep=" | ")
+    if method == "one-shot":
+        one_shot(dataset.train, data, int(seed))
+    else:
+        strangers(dataset.train, data, method, int(seed))
 
 
 if __name__ == "__main__":

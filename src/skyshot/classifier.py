@@ -32,7 +32,7 @@ from skyshot.model.storage import save_model
 from skyshot.support.errors import UsageError
 from skyshot.support.files import check_output, check_picture_name
 from skyshot.workflows.evaluating import measure
-from skyshot.workflows.fitting import Training, training_on_scene
+from skyshot.workflows.fitting import training_on_chips, training_on_scene
 from skyshot.workflows.inputs import (
     Images,
     LabelLists,
@@ -145,7 +145,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         recipe = self._recipe()
         data, labels = _labelled(X, y, "train", recipe.multi_label)
-        model = Training(data, recipe).among(self.classes).fit(as_chips(unlabelled))
+        model = training_on_chips(data, recipe).among(self.classes).fit(as_chips(unlabelled))
         self.model_ = replace(model, label_values=label_values(labels))
         return self
 

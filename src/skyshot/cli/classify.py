@@ -65,7 +65,6 @@ def fit(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model on labelled images, or on a scene and shapes drawn on it."""
-    from skyshot.datasets.labelled import Labelled
     from skyshot.datasets.layouts import open_dataset, open_multi_label_dataset
     from skyshot.imagery.chips import Chip
     from skyshot.imagery.options import ReadOptions
@@ -73,20 +72,21 @@ def fit(
     from skyshot.model.recipe import Recipe
     from skyshot.model.storage import save_model
     from skyshot.report.tables import classes_table, review_lines
-    from skyshot.workflows.fitting import Training, training_on_scene
+    from skyshot.workflows.fitting import MultiLabelTraining, Training, training_on_chips, training_on_scene
 
     chosen = method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings)
     recipe = Recipe(
         *chosen, shots, seed, ReadOptions.parse(bands, scale, nodata=nodata), speed, multi_label=multi_label
     )
     pool, sheet = find_images(unlabelled or []), output.with_suffix(".chips.png")
+    training: Training | MultiLabelTraining
     if labels:
         training = training_on_scene(data, labels, label_field, tile, recipe, crs)
     elif tile or label_field or nodata or crs or len(data) > 1:
         raise UsageError("Several scenes, --tile, --label-field, --crs and --nodata go with --labels.")
     else:
         dataset = open_multi_label_dataset(data[0]) if multi_label else open_dataset(data[0])
-        training = Training(dataset.train, recipe, dataset.files)
+        training = training_on_chips(dataset.train, recipe, dataset.files)
     suspects = output.with_suffix(".suspects.gpkg") if training.by_the_pixel else None
     for file in filter(None, (output, sheet if labels else None, suspects)):
         check_output(file, overwrite, [*training.files, *pool, classes, *options.weight_files(backbone)])
@@ -97,7 +97,7 @@ def fit(
     save_model(model, output)
     if model.review:
         log.info("\n".join(review_lines(model.review)))
-    if labels and isinstance(training.data, Labelled):
+    if labels and isinstance(training, Training):
         from skyshot.report.contact_sheet import draw_contact_sheet
 
         draw_contact_sheet(

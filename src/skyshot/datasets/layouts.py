@@ -69,7 +69,7 @@ def open_multi_label_dataset(source: str | os.PathLike[str]) -> MultiLabelDatase
     path = Path(source)
     if not path.is_file() or path.suffix.lower() == ".json" or is_image(path.name):
         dataset = _open(source)
-        train, test = _as_sets(dataset.train), dataset.test and _as_sets(dataset.test)
+        train, test = _as_sets(dataset.train), _as_sets(dataset.test) if dataset.test else None
         return MultiLabelDataset(train, test, dataset.files, dataset.name)
     labels, columns = read_label_sets(path)
     data, files = MultiLabelled.of(map(Chip, labels), list(labels.values()), columns), [path, *labels]

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Training:
     """Labelled chips and a recipe, ready to be shown to the user and then fitted."""
 
-    data: Labelled | MultiLabelled
+    data: Labelled
     recipe: Recipe
     files: Sequence[Path] = ()
     """The inputs, which no output may replace."""
@@ -46,10 +46,37 @@ class Training:
         return replace(self, data=self.data.narrowed(chosen), recipe=replace(self.recipe, classes=chosen))
 
     def fit(self, unlabelled: Sequence[Chip] = ()) -> Model:
-        if isinstance(self.data, MultiLabelled):
-            return fit_multi_label(self.data, self.recipe, unlabelled)
         model = fit_model(self.data, self.recipe, unlabelled, display=self.display, imagery=self.imagery)
         return replace(model, places=self.places if self.recipe.head_class.learns else "")
+
+
+@dataclass(frozen=True)
+class MultiLabelTraining:
+    """As `Training`, for chips that have any number of labels."""
+
+    data: MultiLabelled
+    recipe: Recipe
+    files: Sequence[Path] = ()
+    by_the_pixel: ClassVar[bool] = False
+
+    def among(self, classes: ClassSpec | None) -> "MultiLabelTraining":
+        if classes is None:
+            return self
+        chosen = parse_classes(classes, self.data.classes)
+        return replace(self, data=self.data.narrowed(chosen), recipe=replace(self.recipe, classes=chosen))
+
+    def fit(self, unlabelled: Sequence[Chip] = ()) -> Model:
+        return fit_multi_label(self.data, self.recipe, unlabelled)
+
+
+def training_on_chips(
+    data: Labelled | MultiLabelled, recipe: Recipe, files: Sequence[Path] = ()
+) -> Training | MultiLabelTraining:
+    return (
+        Training(data, recipe, files)
+        if isinstance(data, Labelled)
+        else MultiLabelTraining(data, recipe, files)
+    )
 
 
 def training_on_scene(

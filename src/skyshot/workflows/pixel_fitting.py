@@ -1,7 +1,7 @@
 """Fitting a pixel model on some scenes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rasterio import warp
@@ -33,7 +33,6 @@ class PixelTraining(Training):
     """Its `data` has a small chip for each mark, by which the marks are counted, chosen and shown."""
 
     by_the_pixel = True
-    data: Labelled = field(kw_only=False)
     opened: TrainingScenes
     labels: PixelLabels
     marks: Mapping[Chip, Mark]

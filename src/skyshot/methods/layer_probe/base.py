@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +45,7 @@ class LayerProbeSettings(Settings):
 class LayerHead(Head):
     """Scores that are linear in the blocks' statistics and in the unit embedding."""
 
-    settings_class = LayerProbeSettings
+    settings_class: ClassVar[type[Settings]] = LayerProbeSettings
     reads = ("layers", "embedding")
     settings: LayerProbeSettings
     weights: Tensor
@@ -84,7 +85,9 @@ class LayerHead(Head):
 
     def _regress(self, table: FeatureTable, rows: Tensor, weights: Tensor) -> tuple[Ridge, Tensor]:
         """The factorised regression on these rows, and their unit embeddings. Only the anchors are held."""
-        embeddings, anchors = torch.empty(len(rows), self.space.width), min(len(rows), MAX_ANCHORS)
+        # Twice as many anchors as features span them all, and more would only cost.
+        anchors = len(rows) if len(rows) <= MAX_ANCHORS else min(MAX_ANCHORS, 2 * len(self.weights))
+        embeddings = torch.empty(len(rows), self.space.width)
         pieces = torch.empty(anchors, len(self.weights))
         with progress("Fitting", len(rows)) as advance:
 

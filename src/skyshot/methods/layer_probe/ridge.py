@@ -48,7 +48,7 @@ class Ridge:
         order, sizes = groups.argsort(), groups.unique(return_counts=True)[1]
         size_of_row = sizes.repeat_interleave(sizes)
         for size in sizes.unique().tolist():
-            for rows in order[size_of_row == size].reshape(-1, size).split(max(1, 4096 // size)):
+            for rows in order[size_of_row == size].reshape(-1, size).split(max(1, BLOCK // size)):
                 errors[rows] = _without_own_fit(self.whitened[rows], errors[rows])
         return targets - errors / self.root_weights
 
@@ -56,6 +56,8 @@ class Ridge:
 def _without_own_fit(u: Tensor, errors: Tensor) -> Tensor:
     """(I - u uᵀ)⁻¹ errors for a batch of groups, through the smaller of the two possible systems."""
     _, rows, anchors = u.shape
+    if rows == 1:
+        return errors / (1 - u.square().sum(dim=2, keepdim=True))
     if rows <= anchors:
         return solve(torch.eye(rows) - u @ u.mT, errors)
     return errors + u @ solve(torch.eye(anchors) - u.mT @ u, u.mT @ errors)

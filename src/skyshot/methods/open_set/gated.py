@@ -12,7 +12,7 @@ from skyshot.methods.head import Head, Scorer
 from skyshot.methods.open_set.prototypes import Prototypes, names_of
 
 # The layer probe's doubt, which the gate was set for, that one unit of log distance stands for.
-DOUBT_BY_DISTANCE = 0.4
+DOUBT_BY_DISTANCE = 0.2
 
 
 def gated_scorer(head: Head, prototypes: Prototypes, classes: Sequence[ClassInfo]) -> Scorer:
