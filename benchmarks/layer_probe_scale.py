@@ -24,13 +24,14 @@ IMAGES, CLASSES = 50_000, 100
 class MadeUp:
     """Noisy features round each class's own centre, drawn when they are asked for."""
 
-    def __init__(self, layout):
+    def __init__(self, layout, count=IMAGES):
+        self.count = count
         self.centres = {
             name: 0.1 * torch.randn(CLASSES, layout.width_of(name)) for name in ("layers", "embedding")
         }
 
     def __len__(self):
-        return IMAGES
+        return self.count
 
     def __getitem__(self, rows):
         return Features([{name: torch.normal(each[rows % CLASSES]) for name, each in self.centres.items()}])
