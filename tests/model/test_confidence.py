@@ -76,7 +76,9 @@ def test_names_alone_doubt_what_the_background_names_better(mini, monkeypatch):
     word = names.with_classes(list(COLOURS)).model_.head.text_of(classes_of([STRANGER]))
     monkeypatch.setattr("skyshot.methods.open_set.ceiling.background_features", lambda text: word)
     model = names.with_classes(KNOWN)
-    assert confidences(model, rivers).max() < 0.6 < 0.8 < confidences(model, sample(KNOWN, 1)[0]).min()
+    assert (confidences(model, rivers) < model.predict_proba(rivers).max(axis=1) - 0.1).all()
+    known = sample(KNOWN, 1)[0]
+    np.testing.assert_allclose(confidences(model, known), model.predict_proba(known).max(axis=1))
 
 
 def test_the_table_and_the_least_confidence_follow_it(cli, model, tmp_path):

@@ -12,10 +12,12 @@ from miniature import COLOURS, chip
 from PIL import Image
 from sklearn.base import clone
 from sklearn.metrics import average_precision_score, f1_score
+from sklearn.model_selection import cross_val_score
 
 from skyshot import Classifier, SkyshotError, UsageError
 from skyshot.datasets.layouts import open_dataset, open_multi_label_dataset
 from skyshot.methods.multi_label.calibration import f1_thresholds, platt_scaling
+from skyshot.model.occlusion import covered_copies, evidence
 
 LABELS = list(COLOURS)
 SETS = [list(each) for size in (1, 2) for each in combinations(LABELS, size)]
@@ -217,3 +219,23 @@ def test_onnx_gives_the_same_probabilities_and_keeps_the_thresholds(model, tmp_p
     )
     about = json.loads(session.get_modelmeta().custom_metadata_map["skyshot"])
     assert about["thresholds"] == wider.thresholds_.tolist()
+
+
+def test_a_folder_named_for_two_classes_stands_for_both(tmp_path):
+    for name in ("forest", "forest;river"):
+        (tmp_path / name).mkdir()
+        chip("forest", 0).save(tmp_path / name / "a.png")
+    assert open_multi_label_dataset(tmp_path).train.targets.tolist() == [[1, 0], [1, 1]]
+    with pytest.raises(UsageError, match="multi_label=True"):
+        open_dataset(tmp_path)
+
+
+def test_cross_validation_takes_a_matrix(model):
+    images, sets = sample(3)
+    assert cross_val_score(clone(model), images, matrix(sets), cv=3).min() > 0.95
+
+
+def test_the_evidence_for_a_class_lies_on_its_own_stripe(model):
+    copies = covered_copies(striped(["beach", "river"], 0))
+    beach, river = (evidence(model.model_, copies, LABELS.index(label)) for label in ("beach", "river"))
+    assert beach[:, :3].mean() > beach[:, 5:].mean() and river[:, :3].mean() < river[:, 5:].mean()
