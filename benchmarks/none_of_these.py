@@ -3,7 +3,7 @@
 The first half of the classes, and random lists of three to six, are fitted at 4 shots. The constants were
 chosen on `train`, where the images that are not shots are scored.
 
-    python benchmarks/none_of_these.py DATA/rsicd [test|train] [layer-probe|zero-shot|tip-adapter|one-shot] [SEED]
+    python benchmarks/none_of_these.py DATA/rsicd [test|train] [METHOD|one-shot] [SEED]
 """
 
 import logging

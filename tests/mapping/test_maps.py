@@ -109,16 +109,17 @@ def test_blends_as_a_plain_sum_over_windows_and_covers_every_pixel(
     classes, confidence = mapped(write_raster(tmp_path / "s.tif", pixels), tile=tile, stride=stride)
     tent = np.minimum(np.arange(1, tile + 1), np.arange(tile, 0, -1))
     weight = np.concatenate([np.full(stride, tent[at : at + stride].sum()) for at in range(0, tile, stride)])
-    sums = np.zeros((height + 200, width + 200, 4))
+    sums = np.zeros((height + 200, width + 200, 5))
     for top in range(0, max(height - tile, 0) + stride, stride):
         for left in range(0, max(width - tile, 0) + stride, stride):
             y, x = max(0, min(top, height - tile)), max(0, min(left, width - tile))
-            chances = model.predict_proba([pixels[y : y + tile, x : x + tile]])[0]
+            top_four = dict(model.predict_top([pixels[y : y + tile, x : x + tile]], 4)[0])
+            chances = [*map(top_four.get, model.classes_), 1]
             sums[top : top + len(weight), left : left + len(weight)] += (
                 np.outer(weight, weight)[..., None] * chances
             )
-    sums = sums[:height, :width]
-    np.testing.assert_allclose(confidence, 100 * sums.max(axis=2) / sums.sum(axis=2), atol=0.52)
+    sums, total = sums[:height, :width, :4], sums[:height, :width, 4]
+    np.testing.assert_allclose(confidence, 100 * sums.max(axis=2) / total, atol=0.52)
     chosen = np.take_along_axis(sums, classes[..., None] - 1, axis=2)[..., 0]
     np.testing.assert_allclose(chosen, sums.max(axis=2), rtol=1e-3)  # A tie may go either way.
 
