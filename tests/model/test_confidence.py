@@ -71,14 +71,14 @@ def test_a_class_is_a_stranger_once_it_is_left_out_and_not_once_it_is_named(mode
 
 
 def test_names_alone_doubt_what_the_background_names_better(mini, monkeypatch):
-    names, rivers = Classifier(backbone=mini, settings=PLAIN_NAMES), sample([STRANGER], 3)[0]
-    # The miniature knows four words, so its background is the one that is left out.
-    word = names.with_classes(list(COLOURS)).model_.head.text_of(classes_of([STRANGER]))
+    model = Classifier(backbone=mini, settings=PLAIN_NAMES).with_classes(KNOWN).model_
+    names = model.head.text_of(model.classes)
+    # The miniature knows only four words, so its background is a direction apart from all the names.
+    word = torch.linalg.svd(names).Vh[-1:]
     monkeypatch.setattr("skyshot.methods.open_set.ceiling.background_features", lambda text: word)
-    model = names.with_classes(KNOWN)
-    assert (confidences(model, rivers) < model.predict_proba(rivers).max(axis=1) - 0.1).all()
-    known = sample(KNOWN, 1)[0]
-    np.testing.assert_allclose(confidences(model, known), model.predict_proba(known).max(axis=1))
+    known, strangers = embedded(names + 0.9 * word), embedded(names + 1.2 * word)
+    np.testing.assert_allclose(model.confidences_of(known), model.score(known))
+    assert model.confidences_of(strangers).max() < 0.1 < 0.8 < model.score(strangers).diagonal().min()
 
 
 def test_the_table_and_the_least_confidence_follow_it(cli, model, tmp_path):
