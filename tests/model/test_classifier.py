@@ -115,9 +115,9 @@ def test_classes_must_differ_in_what_the_method_reads(mini):
     assert not np.allclose(ships.with_classes(alike).predict_proba(IMAGES), 0.5, atol=1e-6)
 
 
-def test_an_array_with_bands_first_is_refused(mini):
-    with pytest.raises(SkyshotError, match="height × width × bands"):
-        Classifier(backbone=mini).with_classes(COLOURS).predict(np.zeros((3, 64, 64), np.uint8))
+def test_an_array_may_have_its_bands_first(mini):
+    model, array = Classifier(backbone=mini).with_classes(COLOURS), np.array(IMAGES[0])
+    assert np.array_equal(model.predict_proba(np.moveaxis(array, 2, 0)), model.predict_proba(array))
 
 
 def test_training_images_are_known_under_another_scale(mini):
