@@ -46,6 +46,9 @@ def test_learns(make, chips, method, tower, request):
     if method in ("coop", "cocoop", "prograd", "kgcoop", "maple"):
         # The miniature's words are 25 times as long as CLIP's, so a context has far to go.
         longer |= {"lr": 3, "batch_size": 6} | ({"guidance": 0.1} if method == "kgcoop" else {})
+    if method == "frogdognet":
+        # At the paper's weight the prompts stay near the names, which mean nothing here.
+        longer |= {"alignment": 0.02}
     # Names that mean nothing to the backbone, so that only learning can tell the classes apart.
     classes = [
         ClassInfo(label, name) for label, name in zip(COLOURS, ["one", "two", "cat", "dog"], strict=True)
