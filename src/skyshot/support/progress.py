@@ -36,6 +36,20 @@ LOG_EVERY_SECONDS = 30.0
 
 _showing: ContextVar[bool] = ContextVar("showing", default=False)
 
+Watcher = Callable[[str, int, int], None]
+"""Is told a piece of work's title, how much is done, and of how much. It stops the work by raising."""
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Within the block, progress goes to a function in place of the terminal."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -58,20 +72,25 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         speed_estimate_period=120,
     )
     task = bar.add_task(visible(title), total=total)
-    live = console.is_terminal or console.is_jupyter
+    watcher = _watcher.get()
+    live = (console.is_terminal or console.is_jupyter) and not watcher
     log_at = time.monotonic() + LOG_EVERY_SECONDS / 3
 
     def advance(count: int) -> None:
         nonlocal log_at
         bar.advance(task, count)
         state = bar.tasks[0]
-        if not live and time.monotonic() > log_at and state.time_remaining:
+        if watcher:
+            watcher(title, int(state.completed), total)
+        elif not live and time.monotonic() > log_at and state.time_remaining:
             left = timedelta(seconds=state.time_remaining)
             console.print(f"{title}: {state.completed}/{total}, {left} left")
             log_at = time.monotonic() + LOG_EVERY_SECONDS
 
     token = _showing.set(True)
     try:
+        if watcher:
+            watcher(title, 0, total)
         with bar if live else nullcontext():
             yield advance
     finally:
