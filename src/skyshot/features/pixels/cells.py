@@ -55,6 +55,8 @@ class Sample:
     cells: Places
     walks: Places
     """For each cell in turn, the ends of WALKS random walks, over which its scores are smoothed."""
+    positions: Tensor
+    """Each cell's row and column in its scene."""
 
     def __len__(self) -> int:
         return len(self.cells.corners)
@@ -115,7 +117,12 @@ def draw_sample(
             places.append(Places(rows, weights, features.values[:, *(each + corner).T].T))
     table = torch.cat([tokens.flatten(0, 1) for _, _, tokens, _ in chosen])
     cells_and_walks = (Places(*map(torch.cat, zip(*each, strict=True))) for each in (starts, ends))
-    return Sample(table, *cells_and_walks), filters
+    positions = [
+        cells + torch.tensor(index) * surface.lattice.window_cells
+        for (surface, index, _, _), cells in zip(chosen, picks, strict=True)
+    ]
+    sampled, walks = cells_and_walks
+    return Sample(table, sampled, walks, torch.cat(positions)), filters
 
 
 def features_at(surface: Surface, cells: Tensor, filters: Filters, centre: Tensor) -> Cells:
