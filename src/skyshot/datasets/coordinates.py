@@ -43,27 +43,41 @@ class ShapeTable(NamedTuple):
 
 def read_shape_table(path: Path, sheet: str | None, projected: bool) -> ShapeTable:
     """Where a table has both, `projected` chooses x and y over longitude and latitude."""
-    lines = find_table(path, lambda cells: bool(_pairs(cells) or _wkt_columns(cells)), WANTED, sheet)
+    lines = find_table(path, is_shape_header, WANTED, sheet)
     headings, rows = lines[0].cells, under_header(path, lines)
-    pairs, wkt = _pairs(headings), _wkt_columns(headings)
-    # Beside coordinates, a column called geometry may say no more than "Point".
-    if wkt and (not pairs or any("(" in row.cells[wkt[0]] for row in rows)):
-        geometries, crs = _from_wkt(path, rows, wkt[0])
+    where, in_degrees = shape_columns(path, headings, rows, projected)
+    if len(where) == 1:
+        geometries, crs = _from_wkt(path, rows, *where)
     else:
-        axes = list(pairs)[-1 if projected else 0]
-        for axis, columns in zip(axes, pairs[axes], strict=True):
-            if len(columns) > 1:
-                both = " and ".join(headings[at] for at in columns)
-                raise SkyshotError(f"In {path}, {both} could each be the {axis}. Remove or rename one.")
-        (x,), (y,) = pairs[axes]
-        geometries, crs = _from_pair(rows, x, y), None if axes[0] == "x" else "EPSG:4326"
-    used = {*wkt, *(at for pair in pairs.values() for columns in pair for at in columns)}
+        geometries, crs = _from_pair(rows, *where), "EPSG:4326" if in_degrees else None
+    paired = (at for pair in _pairs(headings).values() for columns in pair for at in columns)
+    used = {*_wkt_columns(headings), *paired}
     fields = [
         (heading, [row.cells[at] for row in rows])
         for at, heading in enumerate(headings)
         if heading and at not in used
     ]
     return ShapeTable(geometries, [row.place for row in rows], fields, crs)
+
+
+def is_shape_header(cells: list[str]) -> bool:
+    return bool(_pairs(cells) or _wkt_columns(cells))
+
+
+def shape_columns(
+    path: Path, headings: Sequence[str], rows: Sequence[Line], projected: bool
+) -> tuple[list[int], bool]:
+    """The column of WKT or the two of coordinates, and whether their headings say that they are degrees."""
+    pairs, wkt = _pairs(headings), _wkt_columns(headings)
+    # Beside coordinates, a column called geometry may say no more than "Point".
+    if wkt and (not pairs or any("(" in row.cells[wkt[0]] for row in rows)):
+        return wkt[:1], False
+    axes = list(pairs)[-1 if projected else 0]
+    for axis, columns in zip(axes, pairs[axes], strict=True):
+        if len(columns) > 1:
+            both = " and ".join(headings[at] for at in columns)
+            raise SkyshotError(f"In {path}, {both} could each be the {axis}. Remove or rename one.")
+    return [columns[0] for columns in pairs[axes]], axes[0] != "x"
 
 
 def _axis(heading: str) -> str | None:

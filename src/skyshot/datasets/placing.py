@@ -54,7 +54,7 @@ def to_pixels(shapes: Shapes, grid: Grid) -> Parts:
     """What lies on the grid, in columns and rows from its corner."""
     parts, frame = Parts.of(shapes.geometries), shapely.box(0, 0, grid.width, grid.height)
     if not grid.crs:
-        return _on_picture(shapes, parts, grid).clipped(frame)
+        return parts.moved(_affine(_on_picture(shapes, parts, grid))).clipped(frame)
     crs = shapes.crs or _unstated_crs(shapes, grid)
     if not _is_lonlat(crs) and crs.equals(as_crs(grid.crs), ignore_axis_order=True):
         return parts.moved(_affine(~grid.transform)).moved(_snapped).clipped(frame)
@@ -73,6 +73,14 @@ def to_pixels(shapes: Shapes, grid: Grid) -> Parts:
             "Clip it to the scene."
         )
     return placed.clipped(frame)
+
+
+def from_pixels(shapes: Shapes, grid: Grid) -> Move:
+    """The way back: from columns and rows to the coordinates that these shapes are written in."""
+    if not grid.crs:
+        return _affine(~_on_picture(shapes, Parts.of(shapes.geometries), grid))
+    move = _mover(as_crs(grid.crs), shapes.crs or _unstated_crs(shapes, grid))
+    return lambda pixels: move(_affine(grid.transform)(pixels))
 
 
 def bounds_near(grids: Sequence[Grid], crs: CRS) -> tuple[float, float, float, float] | None:
@@ -195,7 +203,7 @@ class Surroundings:
         return Parts.joined(map(of_turn, TURNS))
 
 
-def _on_picture(shapes: Shapes, parts: Parts, grid: Grid) -> Parts:
+def _on_picture(shapes: Shapes, parts: Parts, grid: Grid) -> Affine:
     """With no coordinate system on either side, coordinates are pixels, or what a GIS shows for them."""
     if shapes.crs:
         raise SkyshotError(
@@ -215,7 +223,7 @@ def _on_picture(shapes: Shapes, parts: Parts, grid: Grid) -> Parts:
     )
     if best:
         log.info(f"{shapes.name} is placed on {grid.name} by {best}.")
-    return parts.moved(_affine(readings[best]))
+    return readings[best]
 
 
 def _unstated_crs(shapes: Shapes, grid: Grid) -> CRS:

@@ -49,7 +49,7 @@ def read_shapes(source: ShapeSource, crs: CrsLike = None, near: Near | None = No
         path, layer = split_layer(source)
         if path.suffix.lower() in TABLE_SUFFIXES:
             table = read_shape_table(path, layer, bool(given and not given.is_geographic))
-            own = _stated(table.crs)
+            own = stated_crs(table.crs)
             if own and given and own.is_geographic and given.is_geographic:
                 own = given  # Headings do not tell the datum.
             shapes = Shapes(name, table.geometries, table.places.__getitem__, table.fields, own, True)
@@ -79,7 +79,7 @@ def _mostly_beyond_degrees(geometries: np.ndarray) -> bool:
     return bool(2 * beyond_degrees(geometries).sum() >= max(1, shapely.is_geometry(geometries).sum()))
 
 
-def _stated(crs: CrsLike) -> CRS | None:
+def stated_crs(crs: CrsLike) -> CRS | None:
     """A GeoPackage without a coordinate system has one that is called undefined."""
     parsed = as_crs(crs) if crs else None
     return None if parsed is None or parsed.name.lower().startswith("undefined") else parsed
@@ -103,7 +103,7 @@ def _from_memory(source: Any, name: str) -> Shapes:
         shapely.force_2d(geometries),
         lambda at: f"{name}, row {ids[at]}",
         [(str(key), [record.get(key) for record in records]) for key in keys],
-        _stated(getattr(source, "crs", None)),
+        stated_crs(getattr(source, "crs", None)),
         may_be_degrees=not hasattr(source, "crs"),
     )
 
@@ -112,8 +112,8 @@ def _from_file(path: Path, layer: str | None, name: str, near: Near | None) -> S
     try:
         bounds = None
         if layer or path.suffix.lower() not in ONE_LAYER:
-            layer = _choose_layer(path, layer)
-            if near and (own := _stated(pyogrio.read_info(path, layer=layer)["crs"])):
+            layer = choose_layer(path, layer)
+            if near and (own := stated_crs(pyogrio.read_info(path, layer=layer)["crs"])):
                 bounds = near(own)
         about, ids, wkb, columns = pyogrio.raw.read(
             path,
@@ -135,10 +135,10 @@ def _from_file(path: Path, layer: str | None, name: str, near: Near | None) -> S
     if parts & {".shp", ".zip"} and ".cpg" not in parts:
         fields = [_recoded(key, values) for key, values in fields]
     geometries = shapely.from_wkb(wkb, on_invalid="fix")
-    return Shapes(name, geometries, lambda at: f"{name}, feature {ids[at]}", fields, _stated(about["crs"]))
+    return Shapes(name, geometries, lambda at: f"{name}, feature {ids[at]}", fields, stated_crs(about["crs"]))
 
 
-def _choose_layer(path: Path, asked: str | None) -> str | None:
+def choose_layer(path: Path, asked: str | None) -> str | None:
     names = [name for name, kind in pyogrio.list_layers(path) if kind]
     if asked:
         alike = [name for name in names if name.casefold() == asked.casefold()]

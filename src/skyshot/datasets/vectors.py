@@ -72,7 +72,7 @@ def place_labels(
 ) -> PlacedLabels:
     """Read labelled shapes once, and place them on each grid. `crs` serves a source that states none."""
     shapes = read_shapes(source, crs)
-    labels = one_spelling(_labels(shapes, field))
+    labels = one_spelling(labels_in(shapes, field))
     classes = np.unique(np.array(labels, object), return_inverse=True)[1]
     labelled = np.array([bool(label) for label in labels])
     features, on_a_grid = [], set()
@@ -106,9 +106,9 @@ def place_labels(
     return PlacedLabels(shapes.name, [grid.name for grid in grids], features, labels, left_out)
 
 
-def _labels(shapes: Shapes, field: str | None) -> list[str]:
+def labels_in(shapes: Shapes, field: str | None) -> list[str]:
     """Each feature's label. Layers that were merged leave theirs in both `class` and `Class`."""
-    heading = _label_heading(shapes, field)
+    heading = label_heading(shapes, field)
     columns = [(key, _texts(values)) for key, values in shapes.fields if as_heading(key) == heading]
     named = [texts for key, texts in columns if key == field]
     labels = []
@@ -135,7 +135,7 @@ def _labels(shapes: Shapes, field: str | None) -> list[str]:
     return labels
 
 
-def _label_heading(shapes: Shapes, field: str | None) -> str:
+def label_heading(shapes: Shapes, field: str | None) -> str:
     keys = {as_heading(key): key for key, _ in shapes.fields}
     if not keys:
         raise SkyshotError(f"There is no column of labels in {shapes.name}. Add one, called label.")
