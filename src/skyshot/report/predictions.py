@@ -15,8 +15,7 @@ from skyshot.model.decision import Decision, MultiLabelDecision
 from skyshot.model.model import Model
 from skyshot.support.errors import ImageError, UsageError
 from skyshot.support.progress import log
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from skyshot.support.text import FORMULA_STARTS
 
 
 class Columns(NamedTuple):

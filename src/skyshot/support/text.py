@@ -2,6 +2,8 @@
 
 import re
 
+# A spreadsheet runs a cell that starts so.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Control characters but the tab and the new line, and the two that reverse the direction of what follows.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
 
