@@ -1,0 +1,109 @@
+"""A pixel model that is fitted again after each edit, with the features of the view kept to rescore."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from rasterio.windows import Window
+from torch import Tensor
+
+from skyshot.datasets.classes import ClassInfo
+from skyshot.datasets.pixel_labels import PixelLabels
+from skyshot.encoders.device import batch_size
+from skyshot.features.pixels.filters import CellFeatures
+from skyshot.features.pixels.lattice import Span
+from skyshot.features.pixels.surface import WindowIndex
+from skyshot.imagery.matching import TrainingScenes
+from skyshot.labelling.suggestions import most_telling
+from skyshot.mapping.pixels.blocks import as_planes
+from skyshot.methods.pixel_probe.scoring import at_pixels, context_of, join_windows
+from skyshot.model.pixel_fitting import PixelFitter, works_by_the_pixel
+from skyshot.model.pixel_model import PixelModel
+from skyshot.model.recipe import Recipe
+from skyshot.support.errors import UsageError
+
+# Of a larger view only the middle is mapped, so that time and memory are bounded.
+MOST_CELLS, MOST_SCORES = 1_600_000, 32_000_000
+# A larger view is shown by the cell, which the screen cannot tell from by the pixel.
+MOST_PIXELS = 1_000_000
+KEPT_WINDOWS = 256
+
+
+class Painted(NamedTuple):
+    window: Window
+    positions: np.ndarray
+    """Each class's position from 1, and 0 where there is no data."""
+    confidence: np.ndarray
+    """In percent."""
+
+
+class LiveMap:
+    def __init__(self, opened: TrainingScenes, recipe: Recipe) -> None:
+        if not works_by_the_pixel(recipe):
+            raise UsageError(f"{recipe.backbone} cannot map by the pixel. Choose a ViT with `backbone=`.")
+        self.fitter = PixelFitter(opened.scenes, opened.overviews, opened.display, opened.profile, recipe)
+        self.scene, self.surface = opened.scenes[0], self.fitter.surfaces[0]
+        self.lattice = self.surface.lattice
+        self.model: PixelModel | None = None
+        self._tokens: dict[WindowIndex, Tensor | None] = {}
+        self._features: tuple[Span, CellFeatures] | None = None
+
+    def fit(self, labels: PixelLabels, classes: Sequence[ClassInfo]) -> None:
+        self.model = None  # A fit that fails leaves no stale model.
+        self.model = self.fitter.fit(labels, classes)
+
+    def mappable(self, view: Window, classes: int) -> Window:
+        """The middle of a view, as much as is mapped at once, in whole cells."""
+        most = min(MOST_CELLS, MOST_SCORES // classes) * self.lattice.cell**2
+        shrink = min(1, math.sqrt(most / (view.width * view.height)))
+        width, height = max(1, int(view.width * shrink)), max(1, int(view.height * shrink))
+        left, top = view.col_off + (view.width - width) // 2, view.row_off + (view.height - height) // 2
+        return self.lattice.pixels(self.lattice.span(Window(left, top, width, height)))
+
+    def encode(self, window: Window) -> tuple[int, int]:
+        """Encode a few of the windows that these pixels need. Returns how many are ready, and of how many."""
+        needed = self._windows(window)
+        batch = batch_size(self.surface.encoder.encoder.device) * torch.get_num_threads()
+        missing = [index for index in needed if index not in self._tokens]
+        self._tokens.update(
+            zip(missing[:batch], self.surface.each_windows_tokens(missing[:batch]), strict=True)
+        )
+        spare = [index for index in self._tokens if index not in needed]
+        for index in spare[: max(0, len(self._tokens) - KEPT_WINDOWS)]:
+            del self._tokens[index]
+        return len(needed) - len(missing[batch:]), len(needed)
+
+    def paint(self, window: Window, by_pixel: bool = False) -> Painted:
+        """What `map` writes for an encoded window."""
+        assert self.model
+        probe, lattice, span = self.model.probe, self.lattice, context_of(self.lattice, window)
+        if not self._features or self._features[0] != span:
+            self._features = None  # Two views' features need not be in memory at once.
+            self._features = span, self.surface.cell_features(self.fitter.filters, span)
+        features, found = self._features[1], ((at, self._tokens[at]) for at in self._windows(window))
+        scores = ((at, probe.token_scores(tokens)) for at, tokens in found if tokens is not None)
+        logits = probe.logits(join_windows(lattice, span, len(probe.bias), scores), features)
+        if by_pixel or lattice.cell <= 1 or window.width * window.height <= MOST_PIXELS:
+            logits, valid = at_pixels(logits, lattice, span, window), self.scene.valid(window)
+        else:
+            within = lattice.span(window).within(span)
+            logits, valid = logits[:, *within], features.valid[within].numpy()
+        return Painted(window, *(as_planes(logits) * valid))
+
+    def suggest(self, passed: Sequence[int]) -> tuple[int, float, float] | None:
+        """A number by which to pass it over later, and the column and row of the place to label next."""
+        assert self.model
+        sample = self.fitter.sample
+        rows = torch.tensor([row for row in passed if 0 <= row < len(sample)], dtype=torch.long)
+        best = most_telling(sample, self.model.probe, self.model.labelled.cells, rows)
+        if best is None:
+            return None
+        row, column = ((sample.positions[best] * self.lattice.cell).floor() + 0.5).tolist()
+        return best, column, row
+
+    def _windows(self, window: Window) -> dict[WindowIndex, None]:
+        met = context_of(self.lattice, window).coarsened(self.lattice.window_cells)
+        return dict.fromkeys(product(met.rows, met.columns))
