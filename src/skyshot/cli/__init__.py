@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import typer
 
-from skyshot.cli import assessment, classify, housekeeping, maps, pictures, research, search
+from skyshot.cli import assessment, classify, housekeeping, labelling, maps, pictures, research, search
 from skyshot.cli.flags import with_flags
 from skyshot.encoders.memory import is_out_of_memory
 from skyshot.support.errors import SkyshotError, UsageError
@@ -27,6 +27,7 @@ app = typer.Typer(
 app.callback()(housekeeping.version)
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": classify.demo,
+    "label": labelling.label,
     "fit": classify.fit,
     "predict": classify.predict,
     "evaluate": classify.evaluate,
