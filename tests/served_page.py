@@ -14,7 +14,11 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 @contextmanager
 def serving(*arguments, **options):
     """Yield the process and its address. SKYSHOT_COMMAND names another installation, such as a wheel's."""
-    command = [os.environ["SKYSHOT_COMMAND"]] if "SKYSHOT_COMMAND" in os.environ else [sys.executable, "-m", "skyshot"]
+    command = (
+        [os.environ["SKYSHOT_COMMAND"]]
+        if "SKYSHOT_COMMAND" in os.environ
+        else [sys.executable, "-m", "skyshot"]
+    )
     command += ["label", *map(str, arguments), "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from skyshot.datasets.classes import ClassSpec
 from skyshot.datasets.shapes import CrsLike
+from skyshot.imagery.band_files import band_file
 from skyshot.imagery.contents import is_remote
 from skyshot.imagery.options import ReadOptions
-from skyshot.imagery.products import METADATA
+from skyshot.imagery.products import METADATA, NOT_A_BAND
+from skyshot.imagery.search import is_image
 from skyshot.labelling.chip_session import ChipSession
 from skyshot.labelling.scene_session import SceneSession
 from skyshot.labelling.session import Session
@@ -25,7 +27,7 @@ def open_session(
     if is_remote(data):
         return SceneSession(data, labels, classes, backbone, reading, field, crs)
     path = Path(data)
-    if not path.is_dir() or _is_one_scene(path, labels):
+    if not path.is_dir() or _is_product(path):
         return SceneSession(path, labels, classes, backbone, reading, field, crs)
     if field or crs or reading.nodata is not None:
         raise UsageError(
@@ -34,7 +36,9 @@ def open_session(
     return ChipSession(path, Path(labels), classes, backbone, reading)
 
 
-def _is_one_scene(folder: Path, labels: str) -> bool:
-    """A product has its metadata. A folder of bands is told by the labels, which chips keep in a table."""
-    is_table = Path(labels).suffix.lower() in (".csv", ".tsv", ".txt")
-    return not is_table or any(METADATA.search(each.name) for each in folder.iterdir())
+def _is_product(folder: Path) -> bool:
+    """It has a product's metadata, or no images but those that are named as the bands of one scene."""
+    names = [each.name for each in folder.iterdir()]
+    found = [band_file(name) for name in names if is_image(name) and not NOT_A_BAND.search(name)]
+    scenes = {each and each.scene for each in found}
+    return any(map(METADATA.search, names)) or (len(scenes) == 1 and None not in scenes)
