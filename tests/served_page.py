@@ -51,7 +51,8 @@ def on_screen(page, column, row):
     return page.evaluate(
         """async (pixel) => {
             const { map, place } = await import("view");
-            const [at, box] = [map.latLngToContainerPoint(place(pixel)), map.getContainer().getBoundingClientRect()];
+            const at = map.latLngToContainerPoint(place(pixel));
+            const box = map.getContainer().getBoundingClientRect();
             return [box.left + at.x, box.top + at.y];
         }""",
         [column, row],
