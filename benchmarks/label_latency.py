@@ -21,6 +21,7 @@ from served_page import chromium, followed, on_screen, open_page, serving
 
 PHOTOS = Path(__file__).parents[1] / "src" / "skyshot" / "demo" / "photos"
 LABELS, CLICKS, VIEW, PANELS = 200, 21, (1500, 1000), (300, 50)
+CLASSES = ["grass", "shadow", "shrubs", "tree"]
 SIDE, CHIPS, DISTINCT_CHIPS = 20_000, 50_000, 100
 # From each click to the frame after the map or the grid has followed it.
 STOPWATCH = """() => {
@@ -48,14 +49,14 @@ def click(browser, folder):
     from skyshot import Classifier
 
     scene, draw = PHOTOS / "meadow.jpg", np.random.default_rng(0)
-    model = Classifier().fit_scene(scene, PHOTOS / "points.csv")
+    model = Classifier(precision="float32").with_classes(CLASSES)
     codes = model.map(scene).classes.values
     # The labels are model-labelled: they stand for a user's only in number.
     rows = (
         f"{x},{y},{model.names_[codes[y, x] - 1]}\n" for y, x in draw.integers(codes.shape, size=(LABELS, 2))
     )
     (folder / "labels.csv").write_text("x,y,label\n" + "".join(rows))
-    with serving(scene, "--labels", folder / "labels.csv") as (_, address):
+    with serving(scene, "--labels", folder / "labels.csv", "--precision", "float32") as (_, address):
         page = open_page(browser, address, *np.add(VIEW, PANELS).tolist())
         page.evaluate("import('view').then(({ map }) => void map.setZoom(0, { animate: false }))")
         page.wait_for_selector("#map[data-version]")
@@ -97,7 +98,7 @@ def chips(browser, folder):
             photo.crop((180 * column, 180 * row, 180 * column + 64, 180 * row + 64)).save(file)
         else:
             file.hardlink_to(file.with_stem(str(number % DISTINCT_CHIPS)))
-    start, classes = time.perf_counter(), "tree,meadow,sagebrush,shadow"
+    start, classes = time.perf_counter(), ",".join(CLASSES)
     with serving(folder / "chips", "--labels", folder / "labels.csv", "--classes", classes) as (_, address):
         page = open_page(browser, address)
         page.wait_for_selector(".chip img")

@@ -20,6 +20,7 @@ from skyshot.datasets.classes import classes_of
 from skyshot.datasets.layouts import open_dataset
 from skyshot.datasets.pixel_labels import Mark, PixelLabels, read_pixel_labels
 from skyshot.datasets.training_places import TrainingPlaces
+from skyshot.encoders.precision import precision
 from skyshot.imagery.matching import open_for_fit
 from skyshot.imagery.options import ReadOptions
 from skyshot.labelling.live_chips import LiveChips
@@ -140,4 +141,5 @@ def show(title, curves):
 if __name__ == "__main__":
     logging.getLogger("skyshot").setLevel(logging.ERROR)
     print("| Data | Labels |", " | ".join(f"{each} a class" for each in BUDGETS), "|")
-    {"scenes": scenes, "chips": chips}[sys.argv[1]](*sys.argv[2:])
+    with precision("float32"):
+        {"scenes": scenes, "chips": chips}[sys.argv[1]](*sys.argv[2:])

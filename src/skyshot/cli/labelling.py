@@ -29,6 +29,7 @@ def label(
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
+    precision: options.Precision = "auto",
 ) -> None:
     """Label a scene or a folder of chips in the browser, and watch the model follow."""
     import threading

@@ -50,7 +50,7 @@ class ChipSession(Session):
         self._fitted: Json = {"version": 0, "review": None, "failure": ""}
         self._closed = threading.Event()
         super().__init__(self.folder.name, ChipFile(labels, self.files), classes, backbone, reading)
-        self._worker = threading.Thread(target=self._follow, daemon=True)
+        self._worker = threading.Thread(target=self._as_opened(self._follow), daemon=True)
         self._worker.start()
 
     def about(self) -> Json:
@@ -67,10 +67,10 @@ class ChipSession(Session):
 
     def _details(self, snapshot: Snapshot, with_labels: bool) -> Json:
         live = self.live
-        left = int((live.scored_by[live.scored_by > -2] < live.fits).sum()) if live and live.model else 0
+        seen, left = live.progress() if live else (0, 0)
         faults = live.faults if live else []
         notes = [f"{len(faults):,} of the chips cannot be used. {faults[0]}"] if faults else []
-        return {"fit": self._fitted, "ready": bool(live), "left": left, "notes": notes}
+        return {"fit": self._fitted, "ready": bool(live), "seen": seen, "left": left, "notes": notes}
 
     def _follow(self) -> None:
         """Fit after each edit, and score in between."""
@@ -98,7 +98,7 @@ class ChipSession(Session):
         labels = {at: snapshot.class_of[label.text] for at, label in _by_chip(snapshot).items()}
         self.live.fit(labels, snapshot.classes)
         self.live.step()
-        review = review_of(self.live.model and self.live.model.review, snapshot)
+        review = review_of(self.live.model.review if self.live.model else None, snapshot)
         self._fitted = {"version": snapshot.version, "review": review, "failure": ""}
         return True
 
@@ -162,8 +162,8 @@ class ChipSession(Session):
                 rows.setdefault(label.target, []).append(label)
             for at, (key, new) in {at: (key, new) for at, key, new in chips}.items():
                 own = rows.get(at, [])
-                keys = [each.key for each in own if each.text] or [None]
-                if not 0 <= at < len(self.chips) or key not in keys:
+                keys: list[str | None] = [each.key for each in own if each.text]
+                if not 0 <= at < len(self.chips) or key not in (keys or [None]):
                     raise ConflictError
                 text = new and self._spelling(snapshot, new)
                 changes += [

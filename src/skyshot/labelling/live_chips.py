@@ -73,6 +73,11 @@ class LiveChips:
             self._score(self._usable(unseen[:ENCODED_AT_ONCE]))
         return bool(len(stale) or len(unseen))
 
+    def progress(self) -> tuple[int, int]:
+        """How many chips have been looked at, and how many lack the newest model's answer."""
+        left = (self.scored_by != UNREADABLE) & (self.scored_by < self.fits)
+        return int((self.scored_by != UNSEEN).sum()), int(left.sum()) if self.model else 0
+
     def _usable(self, rows: np.ndarray) -> np.ndarray:
         unseen = rows[self.scored_by[rows] == UNSEEN]
         faults = find_faults(

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import shapely
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 Point = tuple[FiniteFloat, FiniteFloat]
 """A column and a row."""
-Result = TypeVar("Result")
 DOUBT_COLOUR = (255, 0, 200)
 
 
@@ -152,7 +151,7 @@ class SceneSession(Session):
         is_answer = self.is_sample and label.text
         return Change(label.record, label.record | self.file.fields("") if is_answer else None)
 
-    def _drawn(self, points: list[Point], kind: str) -> list:
+    def _drawn(self, points: list[Point], kind: str) -> list[shapely.Geometry]:
         if kind == "point":
             self._require_data(points[0])
             return [shapely.Point(np.floor(points[0]) + 0.5)]
@@ -205,7 +204,7 @@ class SceneSession(Session):
             return ""
 
         with self.lock:
-            self.loading = self.loading or Job("Loading the encoder", build, self.announce)
+            self.loading = self.loading or Job("Loading the encoder", self._as_opened(build), self.announce)
         self.announce()
         return self.loading
 
@@ -221,7 +220,7 @@ class SceneSession(Session):
                 answer = {"version": snapshot.version, **self._fitted[1]}
                 return answer | use(live, snapshot) if len(snapshot.classes) > 1 else answer
 
-        return self._worker.submit(work).result()
+        return self._worker.submit(self._as_opened(work)).result()
 
     def _refit(self, live: "LiveMap") -> Snapshot:
         file = self.file
@@ -239,7 +238,7 @@ class SceneSession(Session):
                 known = [mark for mark in labels.marks if mark.label in snapshot.class_of]
                 marks = [mark._replace(label=snapshot.class_of[mark.label]) for mark in known]
                 live.fit(replace(labels, marks=marks), snapshot.classes)
-                review = live.model and live.model.review
+                review = live.model.review if live.model else None
         self._fitted = snapshot.version, {"review": review_of(review, snapshot), "notes": warnings}
         return snapshot
 
@@ -247,8 +246,9 @@ class SceneSession(Session):
         window, positions, confidence = painted
         if doubt:
             image = Image.fromarray(confidence)
-            # Clear where it is sure or has no data, and full at an even chance between two classes.
-            alphas = [0, *(min(255, round(5.1 * (100 - percent))) for percent in range(1, 101))]
+            # Clear where it is sure or has no data, and full where every class is as likely.
+            most = 100 - 100 / len(snapshot.classes)
+            alphas = [0, *(round(255 * min(1, (100 - percent) / most) ** 1.5) for percent in range(1, 101))]
             image.putpalette([part for alpha in alphas for part in (*DOUBT_COLOUR, alpha)], "RGBA")
         else:
             image = Image.fromarray(positions.astype(np.uint8))

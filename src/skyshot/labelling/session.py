@@ -8,9 +8,10 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from skyshot.datasets.classes import (
     MAX_NAME_LENGTH,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from skyshot.model.review import Review
 
 Json = dict[str, Any]
+Result = TypeVar("Result")
 # How often the files are looked at for the edits of other programs.
 LOOK_SECONDS = 1
 
@@ -97,6 +99,7 @@ class Session(ABC):
         self.lock = threading.RLock()
         """Held while the files are read or written."""
         self.job: Job | None = None
+        self._context = copy_context()
         self._news, self._revision = threading.Condition(), 0
         self._histories: dict[str, History] = defaultdict(History)
         self._stamp: object = None
@@ -114,6 +117,10 @@ class Session(ABC):
         from skyshot.model.recipe import Recipe
 
         return Recipe(backbone=self.backbone or Recipe.backbone, reading=self.reading, speed=None)
+
+    def _as_opened(self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Work for another thread, with what held when the session was opened, such as the precision."""
+        return lambda: self._context.copy().run(work)
 
     def current(self) -> Snapshot:
         """The files as they are now."""
@@ -336,7 +343,7 @@ class Session(ABC):
         with self.lock:
             if self.job and self.job.status == "running":
                 raise UsageError("Another file is being written. Wait for it, or cancel it.")
-            self.job = Job(title, work, self.announce)
+            self.job = Job(title, self._as_opened(work), self.announce)
         self.announce()
 
 

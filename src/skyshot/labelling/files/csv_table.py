@@ -70,7 +70,10 @@ class CsvTable(Table):
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         for delimiter in DELIMITERS:
             reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-            rows = list(reader)
+            try:
+                rows = list(reader)
+            except csv.Error as error:
+                raise SkyshotError(f"{self.path} is not a CSV table ({error}). Check it.") from error
             every = (
                 Line(f"{self.path}, row {at + 1}", [*map(str.strip, row)]) for at, row in enumerate(rows)
             )

@@ -23,7 +23,7 @@ const columns = () => Math.max(1, Math.floor(($("#grid").clientWidth - 34) / PIT
 const tiles = () => [...document.querySelectorAll(".chip")];
 
 const refresh = latest(async () => {
-  const wanted = { fit: state.fit?.version, version: state.version, left: state.left };
+  const wanted = { fit: state.fit?.version, version: state.version, seen: state.seen };
   try {
     const { groups } = await call("grid", { show, each: ROWS * columns(), more: Object.fromEntries(more) });
     // Nothing moves from under a selection.
@@ -151,11 +151,10 @@ onState((before) => {
     showReview(state.fit.review, state.notes, () => switchTo("suspects"));
   }
   if (!before.version && !state.classes.length) $("#class-name").focus();
-  // While a long scoring goes on, the grid is drawn again only each time that its work has doubled.
-  const scored = (left) => about.count - left;
-  const grown = drawnFor && state.left !== drawnFor.left && (!state.left || scored(state.left) >= 2 * scored(drawnFor.left));
+  // While the folder is encoded, the grid is drawn again only each time that the chips seen have doubled.
+  const grown = state.seen > drawnFor?.seen && state.seen >= Math.min(2 * drawnFor.seen, about.count);
   const isEdited = state.version !== drawnFor?.version || state.fit.version !== drawnFor.fit;
-  if (isEdited || (grown && !$("#grid:hover"))) refresh();
+  if (isEdited || grown) refresh();
 });
 
 onKeys((key, event) => {

@@ -8,7 +8,7 @@ import { map, pixel } from "view";
 const LEAST_DRAG = 4;
 const layers = new Map();
 let selected = null;
-let changed, isPickable;
+let changed, isPickable, isMovable;
 
 export const selection = () => state.labels.find((each) => each.key === selected);
 export const middleOf = (key) => layers.get(key)?.getBounds().getCenter();
@@ -32,7 +32,7 @@ function restyle() {
 
 function add({ key, shape }) {
   const layer = L.geoJSON(JSON.parse(shape), { pointToLayer: (_, where) => L.circleMarker(where) });
-  layer.on("mousedown", (event) => isPickable() && event.originalEvent.button === 0 && grab(key, layer, event));
+  layer.on("mousedown", (event) => isPickable() && isMovable() && event.originalEvent.button === 0 && grab(key, layer, event));
   layer.on("click", (event) => {
     if (!isPickable()) return;
     L.DomEvent.stopPropagation(event);
@@ -78,8 +78,8 @@ function grab(key, layer, down) {
   document.addEventListener("mouseup", drop, { once: true });
 }
 
-export function startLabels(onSelect, pickable) {
-  [changed, isPickable] = [onSelect, pickable];
+export function startLabels(onSelect, pickable, movable) {
+  [changed, isPickable, isMovable] = [onSelect, pickable, movable];
   onState((before) => {
     if (before.version === state.version) return;
     const keys = new Set(state.labels.map((each) => each.key));

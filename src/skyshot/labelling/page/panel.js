@@ -54,8 +54,8 @@ function classRow({ label, colour }, at) {
     element(
       "span",
       { className: "actions" },
-      button("Rename", rename, { ariaLabel: `Rename ${label}` }),
-      button("Delete", () => deleteClass(label), { ariaLabel: `Delete ${label}` }),
+      button("✎", rename, { title: "Rename", ariaLabel: `Rename ${label}` }),
+      button("✕", () => deleteClass(label), { title: "Delete", ariaLabel: `Delete ${label}` }),
     ),
     kbd(KEYS[at]),
   );
@@ -104,7 +104,7 @@ export function showReview(review, notes, onSuspect) {
   const known = review && review.accuracy !== null;
   $("#accuracy").textContent = known ? `${Math.round(review.accuracy)}%` : "";
   $("#accuracy-note").textContent = known
-    ? `Of ${count(review.judged, "label")}, each judged by the others. Doubtful ones are hard, so they lower it.`
+    ? `Of ${count(review.judged, "label")}, each judged by the others. Labels in doubtful places lower it.`
     : "Shown once a class has two independent labels.";
   $("#notes").textContent = notes.join(" ");
   const suspects = review?.suspects ?? [];

@@ -22,7 +22,7 @@ function choose(label) {
 
 function drawn(kind, points) {
   if (selection()) return select(null);
-  // A point that the user chose would spoil a random sample.
+  // A point that the user chose or moved would spoil a random sample.
   if (blind) return;
   if (!chosen) return showError("Add a class first."), $("#class-name").focus();
   edit("add", { label: chosen, points, kind });
@@ -56,7 +56,7 @@ function prompt() {
     return [line(words), ...answers(choose), quiet("Skip", "Space", asking.skip), quiet("Stop", "Esc", asking.stopAsking)];
   }
   if (selection()) {
-    const words = line(element("b", {}, selection().label || "No label"), ". Drag to move it, or relabel it:");
+    const words = line(element("b", {}, selection().label || "No label"), blind ? ". Relabel it:" : ". Drag to move it, or relabel it:");
     return [words, ...answers(choose), quiet("Delete", "Del", remove), quiet("Done", "Esc", () => select(null))];
   }
   if (blind) return [line(asking.blanks().length ? "Press S for the next point." : "Every point has an answer.")];
@@ -92,7 +92,7 @@ function reveal() {
 const suggest = () => ask(blind ? asking.samplePoints() : asking.suggestions());
 
 startPanel(choose);
-startLabels(showPrompt, () => tool === "point");
+startLabels(showPrompt, () => tool === "point", () => !blind);
 startDrawing(drawn, showPrompt);
 asking.startQuestions(showPrompt);
 offerOutput("#write-map", "Write the whole map", "-map.tif", "write_map");

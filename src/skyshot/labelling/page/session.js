@@ -8,7 +8,7 @@ export let state = { revision: -1, version: 0, classes: [], labels: [] };
 const token = new URLSearchParams(location.search).get("token");
 const tab = crypto.randomUUID();
 const listeners = [];
-const LOST = "The connection to skyshot is lost, so nothing can be saved. Your earlier edits are on disk.";
+const LOST = "The connection to skyshot is lost.";
 
 export const address = (path, query = []) => `${path}?${new URLSearchParams([["token", token], ...query])}`;
 export const onState = (listener) => listeners.push(listener);
@@ -70,7 +70,7 @@ export async function listen() {
       take(news);
       await pause(100);
     } catch (error) {
-      showProblem(error.message);
+      showProblem(`${error.message} Your edits so far are on disk. If skyshot has stopped, run it again.`);
       revision = -1;
       await pause(1000);
     }
