@@ -110,6 +110,11 @@ def test_a_scene_is_labelled_and_mapped(browser, picture, tmp_path, mini):
         assert label == truth(asked[0]) and point.distance(shapely.Point(asked)) < 1
         keys.press("Escape")
 
+        keys.type("/river\n")
+        expect(page.locator("#prompt")).to_contain_text("Hit 1 of")
+        assert truth(middle(page)[0]) == "river"
+        keys.press("Escape")
+
         page.click("#write-map")
         keys.press("Enter")
         expect(page.locator("#job")).to_contain_text("Wrote")
@@ -197,6 +202,9 @@ def test_chips_are_confirmed_and_corrected_many_at_once(browser, tmp_path, mini)
         expect(page.locator("h3 small")).to_have_text(["4 chips", "2 chips"])
         page.wait_for_load_state()
         expect(page.locator(".chip img").first).to_have_js_property("naturalWidth", 32)
+        page.keyboard.type("/river\n")
+        expect(page.locator("h3 span")).to_have_text(["Best for “river”"])
+        expect(page.locator(".chip").first).to_have_attribute("title", re.compile("^river/"))
         page.click("#save-model")
         page.keyboard.press("Enter")
         expect(page.locator("#job")).to_contain_text("Wrote")

@@ -207,3 +207,23 @@ def test_a_chips_name_is_no_formula_in_the_table(tmp_path, mini, chips):
         session.set_labels("", [(0, None, "river")])
         assert session.current().labels[0].target == 0
     assert (tmp_path / "labels.csv").read_text() == "path,label\n./=1+1.png,river\n"
+
+
+def found(session, **query):
+    if "hits" not in session.find("", **query):
+        assert finished(session)[0] == "done"
+    return session.find("", **query)["hits"]
+
+
+def test_a_search_finds_places_by_a_phrase_and_by_a_label(open_scene):
+    session = open_scene()
+    session.add("", "beach", [PLACES["beach"]])
+    assert truth(found(session, text="river")[0][0]) == "river"
+    assert truth(found(session, like=session.current().labels[0].key)[0][0]) == "beach"
+
+
+def test_a_search_finds_chips_that_have_no_label(chip_session):
+    [given] = chip_session.current().labels
+    for query in {"text": "river"}, {"like": [given.target]}:
+        names = {each["name"] for each in found(chip_session, **query)[:4]}
+        assert names == {f"river/{number}.png" for number in (1, 2, 3, 4)}

@@ -17,6 +17,7 @@ from skyshot.labelling.files.labels import Label
 from skyshot.labelling.files.table import Change, ConflictError
 from skyshot.labelling.jobs import explained
 from skyshot.labelling.notes import collecting
+from skyshot.labelling.searching import Search
 from skyshot.labelling.session import Json, Session, Snapshot, review_of
 from skyshot.support.errors import UsageError
 from skyshot.support.files import atomic, check_output
@@ -27,12 +28,12 @@ if TYPE_CHECKING:
     from skyshot.labelling.live_chips import LiveChips
     from skyshot.model.model import Model
 
-THUMBNAIL, MOST_SHOWN = 224, 2000
+THUMBNAIL, MOST_SHOWN, HITS = 224, 2000, 60
 
 
 class ChipSession(Session):
     kind = "chips"
-    actions = (*Session.actions, "set_labels", "grid", "write_table")
+    actions = (*Session.actions, "set_labels", "grid", "find", "write_table")
     file: ChipFile
 
     def __init__(
@@ -48,6 +49,7 @@ class ChipSession(Session):
         self.chips = [Chip(file) for file in self.files]
         self.live: LiveChips | None = None
         self._fitted: Json = {"version": 0, "review": None, "failure": ""}
+        self._search = Search(self.folder, backbone, reading, self._start)
         self._closed = threading.Event()
         super().__init__(self.folder.name, ChipFile(labels, self.files), classes, backbone, reading)
         self._worker = threading.Thread(target=self._as_opened(self._follow), daemon=True)
@@ -103,10 +105,8 @@ class ChipSession(Session):
         return True
 
     def thumbnail(self, position: int) -> bytes:
-        if position >= len(self.chips):
-            raise UsageError("There is no such chip.")
         display = self.live.display if self.live else Display().overridden(self.reading)
-        picture, out = self.chips[position].picture(display), io.BytesIO()
+        picture, out = self._chip(position).picture(display), io.BytesIO()
         picture.thumbnail((THUMBNAIL, THUMBNAIL))
         picture.save(out, "JPEG", quality=90)
         return out.getvalue()
@@ -143,6 +143,20 @@ class ChipSession(Session):
                 if rows
             ]
         }
+
+    def find(self, tab: str, text: str = "", like: list[int] | None = None) -> Json:
+        """The chips without a label that suit a phrase, or are like these."""
+        labelled, examples = _by_chip(self.current()), [self._chip(at).source for at in like or ()]
+        hits = self._as_opened(lambda: self._search.find(text, examples, HITS + len(labelled)))()
+        if hits is None:
+            return {"job": self.job and self.job.id}
+        rows = [hit.position for hit in hits if hit.position not in labelled][:HITS]
+        return {"hits": [self._shown(at, None, {}) | {"confidence": None} for at in rows]}
+
+    def _chip(self, position: int) -> Chip:
+        if not 0 <= position < len(self.chips):
+            raise UsageError("There is no such chip.")
+        return self.chips[position]
 
     def _shown(self, at: int, label: Label | None, looks: dict[str, str]) -> Json:
         name = visible(self.files[at].relative_to(self.folder).as_posix())

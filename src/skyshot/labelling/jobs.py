@@ -1,6 +1,7 @@
 """Long work on a thread of its own, with progress for the page and a way to cancel."""
 
 import threading
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ class Job:
     def __init__(self, title: str, work: Callable[[], str], changed: Callable[[], None]) -> None:
         """`work` returns what to tell the user. `changed` is called whenever there is news."""
         self.title, self.done, self.total = title, 0, 0
-        self.status, self.message = "running", ""
+        self.id, self.status, self.message = uuid.uuid4().hex, "running", ""
         self._changed, self._cancelled = changed, threading.Event()
         self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
         self._thread.start()
@@ -28,7 +29,7 @@ class Job:
         self._thread.join()
 
     def state(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("title", "done", "total", "status", "message")}
+        return {key: getattr(self, key) for key in ("id", "title", "done", "total", "status", "message")}
 
     def _run(self, work: Callable[[], str]) -> None:
         try:

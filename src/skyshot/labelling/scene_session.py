@@ -13,6 +13,7 @@ import shapely
 from PIL import Image
 from pydantic import Field, FiniteFloat
 from rasterio.windows import Window
+from shapely.affinity import affine_transform
 
 from skyshot.datasets.classes import ClassSpec
 from skyshot.datasets.pixel_labels import PixelLabels, read_pixel_labels
@@ -28,6 +29,7 @@ from skyshot.labelling.files.table import Change, ConflictError
 from skyshot.labelling.jobs import Job
 from skyshot.labelling.notes import collecting
 from skyshot.labelling.picture import TILE, Picture, as_png
+from skyshot.labelling.searching import Search
 from skyshot.labelling.session import Json, Session, Snapshot, review_of
 from skyshot.support.errors import UsageError
 from skyshot.support.progress import watching
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
 
 Point = tuple[FiniteFloat, FiniteFloat]
 """A column and a row."""
-DOUBT_COLOUR = (255, 0, 200)
+DOUBT_COLOUR, HITS = (255, 0, 200), 30
 
 
 class _MaskKeeper(Scene):
@@ -56,7 +58,7 @@ class _MaskKeeper(Scene):
 
 class SceneSession(Session):
     kind = "scene"
-    actions = (*Session.actions, "add", "move", "relabel", "delete", "view", "suggest", "write_map")
+    actions = (*Session.actions, "add", "move", "relabel", "delete", "view", "suggest", "find", "write_map")
     file: ShapeFile
 
     def __init__(
@@ -77,6 +79,7 @@ class SceneSession(Session):
         self._fitted: tuple[int, Json] = 0, {}
         # One thread, so that one fit runs at a time and GDAL keeps what it has decoded.
         self._worker = ThreadPoolExecutor(1)
+        self._search = Search(scene, backbone, reading, self._start)
         file = ShapeFile(labels, self.scene, field, crs)
         super().__init__(Path(self.scene.name).name, file, classes, backbone, reading)
         self.is_sample = any(map(_is_blank, self.snapshot.labels))
@@ -193,6 +196,18 @@ class SceneSession(Session):
 
     def suggest(self, tab: str, passed: list[int]) -> Json:
         return self._with_model(lambda live, _: {"place": live.suggest(passed)})
+
+    def find(self, tab: str, text: str = "", like: str | None = None) -> Json:
+        """The columns and rows of the places that suit a phrase, or are like the label with this key."""
+        scene, shapes = self.scene, [_find(self.current(), like).target] if like else []
+        if scene.crs:
+            shapes = [affine_transform(each, scene.transform.to_shapely()) for each in shapes]
+        hits = self._worker.submit(
+            self._as_opened(lambda: self._search.find(text, shapes, HITS, scene.crs))
+        ).result()
+        if hits is None:
+            return {"job": self.job and self.job.id}
+        return {"hits": [(hit.column + 0.5, hit.row + 0.5) for hit in hits]}
 
     def load(self) -> Job:
         """Start to encode the sample that every fit needs. The picture does not wait for it."""

@@ -342,7 +342,7 @@ class Session(ABC):
     def _start(self, title: str, work: Callable[[], str]) -> None:
         with self.lock:
             if self.job and self.job.status == "running":
-                raise UsageError("Another file is being written. Wait for it, or cancel it.")
+                raise UsageError("Other work is under way. Wait for it, or cancel it.")
             self.job = Job(title, self._as_opened(work), self.announce)
         self.announce()
 

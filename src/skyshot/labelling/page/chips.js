@@ -2,6 +2,7 @@
 
 import { $, button, count, element, kbd, onKeys, press, showProgress, swatch } from "dom";
 import { answers, colourOf, offerOutput, showReview, startPanel } from "panel";
+import { search, startSearch } from "search";
 import { about, address, call, edit, latest, listen, onState, showError, state } from "session";
 
 // As in the style sheet: a thumbnail's least side with its gap.
@@ -11,21 +12,29 @@ const EMPTY = {
   open: "Every chip that has been scored has a label.",
   labelled: "No chip has a label yet.",
   suspects: "No label looks wrong.",
+  found: "Every chip that was found has a label.",
 };
 const selected = new Set();
 const more = new Map();
 let show = "open";
 let shown = [];
 let anchor = 0;
-let drawnFor, behind;
+let drawnFor, behind, query;
 
 const columns = () => Math.max(1, Math.floor(($("#grid").clientWidth - 34) / PITCH));
 const tiles = () => [...document.querySelectorAll(".chip")];
 
+async function fetchGroups() {
+  if (show !== "found") return (await call("grid", { show, each: ROWS * columns(), more: Object.fromEntries(more) })).groups;
+  const { hits } = await call("find", query);
+  const title = query.text ? `Best for “${query.text}”` : "Most like the examples";
+  return hits.length ? [{ label: "", title, count: hits.length, chips: hits }] : [];
+}
+
 const refresh = latest(async () => {
   const wanted = { fit: state.fit?.version, version: state.version, seen: state.seen };
   try {
-    const { groups } = await call("grid", { show, each: ROWS * columns(), more: Object.fromEntries(more) });
+    const groups = await fetchGroups();
     // Nothing moves from under a selection.
     behind = selected.size > 0;
     if (!behind) draw(groups), (drawnFor = wanted), ($("#grid").dataset.version = wanted.fit);
@@ -51,7 +60,7 @@ function section(group) {
     "h3",
     {},
     group.label && swatch(colourOf(group.label)),
-    element("span", {}, group.label || "Not yet classified"),
+    element("span", {}, group.label || group.title || "Not yet classified"),
     element("small", {}, count(group.count, "chip")),
     group.count > own.length && button("Show more", showMore, { className: "quiet" }),
     show === "open" && group.label && button(`Confirm these ${own.length}`, () => save(own, (each) => each.label)),
@@ -92,6 +101,7 @@ async function save(chips, labelOf) {
 
 const choose = (label) => save(targets(), () => label);
 const confirm = () => save(targets().filter((each) => each.label), (each) => each.label);
+const findAlike = () => targets().length && search({ like: targets().map((each) => each.chip) });
 const unlabel = () => save(targets().filter((each) => each.key), () => null);
 
 function showSelection() {
@@ -99,11 +109,15 @@ function showSelection() {
   const quiet = (words, key, act) => button([words, kbd(key)], act, { className: "quiet" });
   const line = (...parts) => element("p", {}, ...parts);
   let parts = [line("The most doubtful come first. Select chips, and press a class's number.")];
-  if (show !== "open") parts = [line("Select chips to relabel them.")];
+  if (show !== "open") parts = [line("Select chips, and press a class's number.")];
   if (state.classes.length < 2) parts = [line(element("b", {}, "Name two classes or more."), " Names alone already sort the chips.")];
   if (selected.size) {
-    const own = show === "open" ? quiet("Confirm", "Enter", confirm) : quiet("Unlabel", "Del", unlabel);
-    parts = [line(`${count(selected.size, "chip")} selected`), ...answers(choose), own, quiet("Clear", "Esc", clear)];
+    const own = [
+      [...selected].some((each) => each.label && !each.key) && quiet("Confirm", "Enter", confirm),
+      [...selected].some((each) => each.key) && quiet("Unlabel", "Del", unlabel),
+      quiet("Find alike", "F", findAlike),
+    ].filter(Boolean);
+    parts = [line(`${count(selected.size, "chip")} selected`), ...answers(choose), ...own, quiet("Clear", "Esc", clear)];
   }
   $("#prompt").replaceChildren(...parts);
 }
@@ -142,6 +156,12 @@ function showStatus() {
 }
 
 startPanel(choose);
+startSearch((_, asked) => {
+  query = asked;
+  $("[data-show=found]").hidden = false;
+  $("#search input").blur();
+  switchTo("found");
+});
 offerOutput("#write-table", "Write every chip's class", "-predictions.csv", "write_table");
 for (const each of document.querySelectorAll("[data-show]")) each.onclick = () => switchTo(each.dataset.show);
 
@@ -160,6 +180,7 @@ onState((before) => {
 onKeys((key, event) => {
   const onTile = event.target.matches(".chip");
   if (key.startsWith("arrow")) return moveFocus(key, event.shiftKey);
+  if (key === "f") return findAlike();
   if (key === "escape") return clear();
   if (key === "delete" || key === "backspace") return unlabel();
   if (key === "enter" && (onTile || !event.target.matches("button, input"))) return confirm();

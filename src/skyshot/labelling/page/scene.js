@@ -6,6 +6,7 @@ import { middleOf, select, selection, startLabels } from "labels";
 import { startOverlay, toggleDoubt, toggleHidden } from "overlay";
 import { answers, colourOf, offerOutput, showChosen, startPanel } from "panel";
 import * as asking from "questions";
+import { search, startSearch } from "search";
 import { about, edit, listen, onState, showError, state } from "session";
 import { flyTo, map, pixel } from "view";
 
@@ -29,6 +30,8 @@ function drawn(kind, points) {
 }
 
 const remove = () => selection() && edit("delete", { key: selection().key });
+
+const findAlike = () => selection() && search({ like: selection().key });
 
 function visit(key) {
   asking.stopAsking();
@@ -57,7 +60,8 @@ function prompt() {
   }
   if (selection()) {
     const words = line(element("b", {}, selection().label || "No label"), blind ? ". Relabel it:" : ". Drag to move it, or relabel it:");
-    return [words, ...answers(choose), quiet("Delete", "Del", remove), quiet("Done", "Esc", () => select(null))];
+    const alike = blind ? [] : [quiet("Find alike", "F", findAlike)];
+    return [words, ...answers(choose), ...alike, quiet("Delete", "Del", remove), quiet("Done", "Esc", () => select(null))];
   }
   if (blind) return [line(asking.blanks().length ? "Press S for the next point." : "Every point has an answer.")];
   if (isDrawing() && tool === "area") return [line("Click the first corner, or press Enter, to finish.")];
@@ -95,6 +99,7 @@ startPanel(choose);
 startLabels(showPrompt, () => tool === "point", () => !blind);
 startDrawing(drawn, showPrompt);
 asking.startQuestions(showPrompt);
+startSearch((places) => ask(asking.hits(places)));
 offerOutput("#write-map", "Write the whole map", "-map.tif", "write_map");
 $("#suggest").onclick = suggest;
 $("#sample-start").onclick = () => ask(asking.samplePoints());
@@ -120,6 +125,7 @@ onKeys((key, event) => {
   if (key === " " && asking.question?.at && !onControl) return asking.skip();
   if (blind) return false;
   if (key === "enter" && !onControl) return isDrawing() ? finish() : drawn("point", [pixel(map.getCenter())]);
+  if (key === "f") return void findAlike();
   if (key === "h") return toggleHidden();
   if (key === "d") return toggleDoubt();
   const named = Object.keys(HINTS).find((each) => each[0] === key);
