@@ -49,14 +49,14 @@ def click(browser, folder):
     from skyshot import Classifier
 
     scene, draw = PHOTOS / "meadow.jpg", np.random.default_rng(0)
-    model = Classifier(precision="float32").with_classes(CLASSES)
+    model = Classifier().with_classes(CLASSES)
     codes = model.map(scene).classes.values
     # The labels are model-labelled: they stand for a user's only in number.
     rows = (
         f"{x},{y},{model.names_[codes[y, x] - 1]}\n" for y, x in draw.integers(codes.shape, size=(LABELS, 2))
     )
     (folder / "labels.csv").write_text("x,y,label\n" + "".join(rows))
-    with serving(scene, "--labels", folder / "labels.csv", "--precision", "float32") as (_, address):
+    with serving(scene, "--labels", folder / "labels.csv") as (_, address):
         page = open_page(browser, address, *np.add(VIEW, PANELS).tolist())
         page.evaluate("import('view').then(({ map }) => void map.setZoom(0, { animate: false }))")
         page.wait_for_selector("#map[data-version]")

@@ -1,7 +1,6 @@
 """Whether the page's suggestions teach more than random labels do. The truth answers each.
 
 Both start from two labels a class. A suggested place whose truth is unknown is skipped, and is no click.
-The share of doubted places was chosen on other random draws than these.
 
     python benchmarks/suggestions.py scenes DATA/land-cover [SCENE...]
     python benchmarks/suggestions.py chips DATA/eurosat
@@ -20,14 +19,13 @@ from skyshot.datasets.classes import classes_of
 from skyshot.datasets.layouts import open_dataset
 from skyshot.datasets.pixel_labels import Mark, PixelLabels, read_pixel_labels
 from skyshot.datasets.training_places import TrainingPlaces
-from skyshot.encoders.precision import precision
 from skyshot.imagery.matching import open_for_fit
 from skyshot.imagery.options import ReadOptions
 from skyshot.labelling.live_chips import LiveChips
 from skyshot.labelling.live_map import LiveMap
 from skyshot.model.recipe import Recipe
 
-START, BUDGETS, DRAWS = 2, (2, 3, 5, 7, 10), (1, 2, 3)
+START, BUDGETS, DRAWS = 2, (2, 3, 5, 10), (1, 2, 3)
 WAYS = ("suggested", "random", "as many of each class")
 POOL_A_CLASS, TEST_A_CLASS = 40, 30
 
@@ -141,5 +139,4 @@ def show(title, curves):
 if __name__ == "__main__":
     logging.getLogger("skyshot").setLevel(logging.ERROR)
     print("| Data | Labels |", " | ".join(f"{each} a class" for each in BUDGETS), "|")
-    with precision("float32"):
-        {"scenes": scenes, "chips": chips}[sys.argv[1]](*sys.argv[2:])
+    {"scenes": scenes, "chips": chips}[sys.argv[1]](*sys.argv[2:])
