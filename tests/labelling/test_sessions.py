@@ -13,6 +13,8 @@ from miniature import make_folders
 from painted_scene import HEIGHT, LABELS, PLACES, WIDTH, truth
 from PIL import Image
 
+from skyshot.encoders.precision import asked_precision, precision
+from skyshot.features.pixels.surface import Surface
 from skyshot.labelling import live_map
 from skyshot.labelling.chip_session import ChipSession
 from skyshot.labelling.files.table import ConflictError
@@ -227,3 +229,14 @@ def test_a_search_finds_chips_that_have_no_label(chip_session):
     for query in {"text": "river"}, {"like": [given.target]}:
         names = {each["name"] for each in found(chip_session, **query)[:4]}
         assert names == {f"river/{number}.png" for number in (1, 2, 3, 4)}
+
+
+def test_work_on_other_threads_reports_progress_and_keeps_the_precision(open_scene, monkeypatch):
+    asked, tokens = set(), Surface.tokens
+    monkeypatch.setattr(Surface, "tokens", lambda *given: asked.add(asked_precision()) or tokens(*given))
+    with precision("float32"):
+        session = labelled(open_scene())
+    view(session)
+    session.save_model("", "model.safetensors")
+    assert finished(session)[0] == "done" and asked == {"float32"}
+    assert session.loading.done == session.loading.total > 0

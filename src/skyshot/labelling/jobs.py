@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from skyshot.support.errors import SkyshotError, first_line
@@ -14,12 +15,14 @@ class _Cancelled(BaseException):
 
 
 class Job:
-    def __init__(self, title: str, work: Callable[[], str], changed: Callable[[], None]) -> None:
+    def __init__(
+        self, title: str, work: Callable[[], str], changed: Callable[[], None], context: Context
+    ) -> None:
         """`work` returns what to tell the user. `changed` is called whenever there is news."""
         self.title, self.done, self.total = title, 0, 0
         self.id, self.status, self.message = uuid.uuid4().hex, "running", ""
         self._changed, self._cancelled = changed, threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread = threading.Thread(target=context.copy().run, args=[self._run, work], daemon=True)
         self._thread.start()
 
     def cancel(self) -> None:

@@ -219,7 +219,7 @@ class SceneSession(Session):
             return ""
 
         with self.lock:
-            self.loading = self.loading or Job("Loading the encoder", self._as_opened(build), self.announce)
+            self.loading = self.loading or Job("Loading the encoder", build, self.announce, self._context)
         self.announce()
         return self.loading
 

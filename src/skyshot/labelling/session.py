@@ -343,7 +343,7 @@ class Session(ABC):
         with self.lock:
             if self.job and self.job.status == "running":
                 raise UsageError("Other work is under way. Wait for it, or cancel it.")
-            self.job = Job(title, self._as_opened(work), self.announce)
+            self.job = Job(title, work, self.announce, self._context)
         self.announce()
 
 
