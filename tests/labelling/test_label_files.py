@@ -294,3 +294,18 @@ def test_a_sample_keeps_a_point_whose_answer_is_deleted(open_scene, tmp_path):
 def test_a_click_on_no_data_is_refused(open_scene, place):
     with pytest.raises(UsageError, match="no data there"):
         open_scene().add("", "forest", [place])
+
+
+def test_two_layers_of_a_file_keep_their_classes_apart(open_scene):
+    open_scene("a.gpkg:cover")
+    assert [each.label for each in open_scene("a.gpkg:use", "farm,town").current().classes] == [
+        "farm",
+        "town",
+    ]
+
+
+def test_a_class_files_codes_and_names_go_with_labels_that_are_numbers(open_scene, tmp_path):
+    (tmp_path / "given.csv").write_text("label,name,code\n2,river,20\n1,forest,10\n")
+    session = open_scene(classes=tmp_path / "given.csv")
+    assert [each["name"] for each in session.state()["classes"]] == ["river", "forest"]
+    assert [(each.label, each.code) for each in session.current().classes] == [("2", 20), ("1", 10)]

@@ -116,6 +116,7 @@ class SceneSession(Session):
         super().close()
         if self.loading:
             self.loading.cancel()
+            self.loading.wait()
         self._worker.shutdown(cancel_futures=True)
 
     # Edits

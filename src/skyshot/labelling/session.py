@@ -106,7 +106,7 @@ class Session(ABC):
         self._problem = ""
         known = classes_of(sorted({each.text for each in file.read()} - {""}, key=label_order))
         given = [] if classes is None else parse_classes(classes, known)
-        self.class_list = ClassList(file.table.path)
+        self.class_list = ClassList(file.table.path, file.layer)
         if given:
             self.class_list.adopt(given)
         self.snapshot = Snapshot(0, [], [], [], {})
@@ -178,7 +178,12 @@ class Session(ABC):
             "version": snapshot.version,
             "problem": self._problem,
             "classes": [
-                {"label": row["label"], "colour": row["colour"] or "#888888", "count": counts[row["label"]]}
+                {
+                    "label": row["label"],
+                    "name": row["name"] * is_number(row["label"]),
+                    "colour": row["colour"] or "#888888",
+                    "count": counts[row["label"]],
+                }
                 for row in snapshot.rows
             ],
             "undo": bool(history.undo),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
+from urllib.parse import quote
 
 from skyshot.datasets.classes import ClassInfo, classes_of, label_order, parse_classes
 from skyshot.labelling.files.csv_table import CsvTable
@@ -15,8 +16,9 @@ HEADINGS = [*(each.name for each in fields(ClassInfo)), KEY]
 
 
 class ClassList(CsvTable):
-    def __init__(self, labels: Path) -> None:
-        path = labels.with_name(f"{labels.name}.classes.csv")
+    def __init__(self, labels: Path, layer: str = "") -> None:
+        """Each layer that is asked for by name has classes of its own."""
+        path = labels.with_name(".".join(filter(None, (labels.name, quote(layer, safe=" "), "classes.csv"))))
         wanted = f"the columns label, colour, {KEY}"
         super().__init__(path, lambda cells: {"label", "colour", KEY} <= set(cells), wanted, HEADINGS)
 

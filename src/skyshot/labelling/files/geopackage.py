@@ -26,7 +26,7 @@ WAIT_SECONDS = 5
 
 
 class GeoPackageLayer(Layer):
-    def __init__(self, path: Path, name: str | None, crs: CrsLike, field: str) -> None:
+    def __init__(self, path: Path, name: str, crs: CrsLike, field: str) -> None:
         """A file or a layer that is missing is made, in this coordinate system and with this column."""
         self.path = path
         try:

@@ -19,6 +19,8 @@ class Label(NamedTuple):
 
 class LabelFile(ABC):
     table: Table
+    layer = ""
+    """The one that the user named, if any."""
 
     @abstractmethod
     def read(self) -> list[Label]: ...

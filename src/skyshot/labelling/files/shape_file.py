@@ -28,7 +28,9 @@ class ShapeFile(LabelFile):
 
     def __init__(self, source: str, scene: Scene, field: str | None = None, crs: CrsLike = None) -> None:
         self.scene, self.field, self.crs = scene, field, crs
-        self.table = _open_layer(source, scene, crs, field or "label")
+        named = re.fullmatch(r"(.*?\.gpkg):([^/\\]+)", source, re.IGNORECASE)
+        path, self.layer = named.groups() if named else (source, "")
+        self.table = _open_layer(Path(path), self.layer, scene, crs, field or "label")
 
     def read(self) -> list[Label]:
         records, name = self.table.records(), self.table.source
@@ -71,9 +73,7 @@ class ShapeFile(LabelFile):
         return points.round(10)
 
 
-def _open_layer(source: str, scene: Scene, crs: CrsLike, field: str) -> Layer:
-    named = re.fullmatch(r"(.*?\.gpkg):([^/\\]+)", source, re.IGNORECASE)
-    path, layer = (Path(named[1]), named[2]) if named else (Path(source), None)
+def _open_layer(path: Path, layer: str, scene: Scene, crs: CrsLike, field: str) -> Layer:
     suffix = path.suffix.lower()
     if suffix == ".gpkg":
         return GeoPackageLayer(path, layer, scene.crs, field)

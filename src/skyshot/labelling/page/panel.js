@@ -9,10 +9,13 @@ let figures = new Map();
 
 export const colourOf = (label) => state.classes.find((each) => each.label === label)?.colour ?? "#ffffff";
 
+/** A label that is only a code comes with its name. */
+const titleOf = ({ label, name }) => (name ? `${label} (${name})` : label);
+
 /** A button for each class, to answer with. */
 export const answers = (onAnswer) =>
   state.classes.map((each, at) =>
-    button([kbd(KEYS[at]), swatch(each.colour), each.label], () => onAnswer(each.label), { className: "answer" }),
+    button([kbd(KEYS[at]), swatch(each.colour), titleOf(each)], () => onAnswer(each.label), { className: "answer" }),
   );
 
 export function showChosen(label) {
@@ -30,7 +33,7 @@ export function showFigures(note, byLabel) {
 function showClasses() {
   const rows = $("#classes").children;
   // The rows are built only when they must be, which would take the focus from them.
-  const wanted = JSON.stringify(state.classes.map((each) => [each.label, each.colour]));
+  const wanted = JSON.stringify(state.classes.map((each) => [titleOf(each), each.colour]));
   if (wanted !== listed) $("#classes").replaceChildren(...state.classes.map(classRow));
   listed = wanted;
   state.classes.forEach((each, at) => {
@@ -41,7 +44,7 @@ function showClasses() {
   });
 }
 
-function classRow({ label, colour }, at) {
+function classRow({ label, name, colour }, at) {
   const onchange = (event) => edit("recolour_class", { label, colour: event.target.value });
   const rename = () =>
     ask(`Rename ${label}`, "Its labels are renamed too.", label, "Rename", (to) => call("rename_class", { label, to }));
@@ -49,7 +52,7 @@ function classRow({ label, colour }, at) {
     "li",
     {},
     element("input", { type: "color", value: colour, ariaLabel: `Colour of ${label}`, onchange }),
-    button([element("span", { title: label }, label), element("small")], () => choose(label), { className: "name" }),
+    button([element("span", { title: label }, titleOf({ label, name })), element("small")], () => choose(label), { className: "name" }),
     element("span", { className: "figure" }),
     element(
       "span",
