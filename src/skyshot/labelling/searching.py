@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from skyshot.encoders.precision import asked_precision
 from skyshot.imagery.options import ReadOptions
 from skyshot.support.errors import UsageError
 
@@ -38,6 +39,11 @@ class Search:
 
         backbone, reading = self.backbone or DEFAULT_BACKBONE, self.reading
         self._index = Index(
-            self.data, backbone=backbone, bands=reading.bands, scale=reading.scale, nodata=reading.nodata
+            self.data,
+            backbone=backbone,
+            bands=reading.bands,
+            scale=reading.scale,
+            nodata=reading.nodata,
+            precision=asked_precision(),
         )
         return ""
