@@ -52,9 +52,7 @@ def click(browser, folder):
     model = Classifier().with_classes(CLASSES)
     codes = model.map(scene).classes.values
     # The labels are model-labelled: they stand for a user's only in number.
-    rows = (
-        f"{x},{y},{model.names_[codes[y, x] - 1]}\n" for y, x in draw.integers(codes.shape, size=(LABELS, 2))
-    )
+    rows = (f"{x},{y},{CLASSES[codes[y, x] - 1]}\n" for y, x in draw.integers(codes.shape, size=(LABELS, 2)))
     (folder / "labels.csv").write_text("x,y,label\n" + "".join(rows))
     with serving(scene, "--labels", folder / "labels.csv") as (_, address):
         page = open_page(browser, address, *np.add(VIEW, PANELS).tolist())
