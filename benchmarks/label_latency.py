@@ -20,7 +20,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from served_page import chromium, followed, on_screen, open_page, serving
 
 PHOTOS = Path(__file__).parents[1] / "src" / "skyshot" / "demo" / "photos"
-LABELS, CLICKS, VIEW, PANELS = 200, 21, (1500, 1000), (300, 50)
+LABELS, CLICKS, VIEW, PANELS = 200, 23, (1500, 1000), (300, 50)
 CLASSES = ["grass", "shadow", "shrubs", "tree"]
 SIDE, CHIPS, DISTINCT_CHIPS = 20_000, 50_000, 100
 # From each click to the frame after the map or the grid has followed it.
@@ -29,7 +29,7 @@ STOPWATCH = """() => {
     let start;
     addEventListener("click", (event) => (start = event.timeStamp), true);
     const stop = () => requestAnimationFrame(() => (start &&= void times.push(performance.now() - start)));
-    let seen;
+    let seen = document.querySelector("[data-version]").dataset.version;
     new MutationObserver(([{ target }]) => {
         if (seen !== target.dataset.version) stop();
         seen = target.dataset.version;
@@ -51,8 +51,9 @@ def click(browser, folder):
     scene, draw = PHOTOS / "meadow.jpg", np.random.default_rng(0)
     model = Classifier().with_classes(CLASSES)
     codes = model.map(scene).classes.values
+    places = draw.integers(codes.shape, size=(LABELS, 2))
     # The labels are model-labelled: they stand for a user's only in number.
-    rows = (f"{x},{y},{CLASSES[codes[y, x] - 1]}\n" for y, x in draw.integers(codes.shape, size=(LABELS, 2)))
+    rows = (f"{x},{y},{CLASSES[codes[y, x] - 1]}\n" for y, x in places)
     (folder / "labels.csv").write_text("x,y,label\n" + "".join(rows))
     with serving(scene, "--labels", folder / "labels.csv") as (_, address):
         page = open_page(browser, address, *np.add(VIEW, PANELS).tolist())
@@ -61,6 +62,9 @@ def click(browser, folder):
         page.evaluate(STOPWATCH)
         corner = (np.array(codes.shape[::-1]) - VIEW) // 2
         for x, y in (corner + draw.integers(100, np.subtract(VIEW, 100), (CLICKS, 2))).tolist():
+            if np.hypot(*(places - [y, x]).T).min() < 15:
+                continue  # It would select a label.
+            places = np.vstack([places, [y, x]])
             page.keyboard.press(str(codes[y, x]))
             with followed(page):
                 page.mouse.click(*on_screen(page, x, y))
