@@ -240,3 +240,10 @@ def test_work_on_other_threads_reports_progress_and_keeps_the_precision(open_sce
     session.save_model("", "model.safetensors")
     assert finished(session)[0] == "done" and asked == {"float32"}
     assert session.loading.done == session.loading.total > 0
+
+
+def test_several_labels_a_chip_do_not_become_one_class(chip_session, tmp_path):
+    with pytest.raises(UsageError, match="parts labels"):
+        chip_session.add_class("", "forest;river")
+    (tmp_path / "labels.csv").write_text("path,label\nchips/river/0.png,forest;river\n")
+    assert "several labels" in chip_session.state()["problem"]

@@ -204,8 +204,7 @@ class ChipSession(Session):
         path = self._output(name, (".csv",), overwrite)
 
         def write() -> str:
-            from skyshot.model.decision import Decision
-            from skyshot.report.predictions import write_predictions
+            from skyshot.report.predictions import columns_for, write_predictions
 
             check_output(path, overwrite, self.inputs())
             model = self.fitted()
@@ -213,7 +212,7 @@ class ChipSession(Session):
                 atomic(path) as draft,
                 draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as out,
             ):
-                failed = write_predictions(model, self.chips, out, Decision(model.classes, None, 0), 1)
+                failed = write_predictions(model, self.chips, out, columns_for(model, 1, None, 0))
             return f"Wrote {path}." + f" {failed:,} chips could not be read, and have no row." * bool(failed)
 
         self._start("Fitting the model", write)

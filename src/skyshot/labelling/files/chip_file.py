@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skyshot.datasets.classes import clean_label
-from skyshot.datasets.layouts import PATH_HEADINGS
+from skyshot.datasets.label_tables import LABEL_HEADINGS, PATH_HEADINGS
+from skyshot.datasets.multi_labelled import SEPARATOR
 from skyshot.datasets.tables import as_heading
 from skyshot.labelling.files.csv_table import CsvTable
 from skyshot.labelling.files.labels import Label, LabelFile
 from skyshot.labelling.files.table import Record, key_of
 from skyshot.support.errors import UsageError
 from skyshot.support.text import FORMULA_STARTS, visible
-
-PATHS, LABELS = ("path", *PATH_HEADINGS), ("label", "class", "class_name", "category")
 
 
 class ChipFile(LabelFile):
@@ -28,15 +27,21 @@ class ChipFile(LabelFile):
 
     def read(self) -> list[Label]:
         columns = self.table.columns()
-        self._path, self._label = _column(columns, PATHS), _column(columns, LABELS)
+        self._path, self._label = _column(columns, PATH_HEADINGS), _column(columns, LABEL_HEADINGS)
         labels = []
         for record in self.table.records():
             at = self._position(record[self._path].strip().replace("\\", "/"))
             name = "" if at is None else str(self.files[at])
             labels.append(Label(key_of(record), record, clean_label(record[self._label]), name, at))
+        if any(SEPARATOR in each.text for each in labels):
+            raise UsageError(
+                f"{self.table.path} gives chips several labels, and the page gives one. Use a new table."
+            )
         return labels
 
     def fields(self, text: str) -> Record:
+        if SEPARATOR in text:
+            raise UsageError(f"In a table of chips, {SEPARATOR} parts labels. Name the class without it.")
         return {self._label: text}
 
     def new_record(self, position: int, text: str) -> Record:
@@ -70,4 +75,4 @@ def _column(cells: Sequence[str], names: Sequence[str]) -> str:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return bool(_column(cells, PATHS) and _column(cells, LABELS))
+    return bool(_column(cells, PATH_HEADINGS) and _column(cells, LABEL_HEADINGS))
