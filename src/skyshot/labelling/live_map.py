@@ -1,7 +1,8 @@
 """A pixel model that is fitted again after each edit, with the features of the view kept to rescore."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 from typing import NamedTuple
 
@@ -40,6 +41,17 @@ class Painted(NamedTuple):
     """In percent."""
 
 
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """Scoring is thousands of small operations, and each that is shared out may wait for a busy core."""
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(cores)
+
+
 class LiveMap:
     def __init__(self, opened: TrainingScenes, recipe: Recipe) -> None:
         if not works_by_the_pixel(recipe):
@@ -76,6 +88,7 @@ class LiveMap:
             del self._tokens[index]
         return len(needed) - len(missing[batch:]), len(needed)
 
+    @_on_one_core()
     def paint(self, window: Window, by_pixel: bool = False) -> Painted:
         """What `map` writes for an encoded window."""
         assert self.model
