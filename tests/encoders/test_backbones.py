@@ -185,6 +185,20 @@ def test_the_towers_run_without_torchs_private_operator(mini, monkeypatch):
     torch.testing.assert_close(features_of(mini, IMAGES, stored=False).embedding, expected, atol=1e-4, rtol=0)
 
 
+def test_every_frozen_layer_of_a_block_goes_to_one_dnn(mini, monkeypatch):
+    weights = []
+
+    def product(x, weight, bias):
+        weights.append(weight)
+        return x @ weight.T + bias
+
+    monkeypatch.setattr(arithmetic, "product", product)
+    monkeypatch.setattr(arithmetic, "_one_dnn_pays", lambda: True)
+    monkeypatch.setenv("SKYSHOT_DEVICE", "cpu")
+    features_of(mini, IMAGES[:1], stored=False)
+    assert len(set(map(id, weights))) == 4 * len(open_backbone(mini).clip.visual.transformer.resblocks)
+
+
 def test_no_network_gives_one_clear_message(tmp_path, chips):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

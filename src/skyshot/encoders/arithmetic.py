@@ -140,9 +140,12 @@ class _OneDnn(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is F.linear and len(args) == 3 and not args[1].requires_grad:
-            return _FrozenLinear.apply(*args)
-        return func(*args, **(kwargs or {}))
+        return (_linear if func is F.linear else func)(*args, **(kwargs or {}))
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    trained = weight.requires_grad or (bias is not None and bias.requires_grad)
+    return F.linear(input, weight, bias) if trained else _FrozenLinear.apply(input, weight, bias)
 
 
 class _FrozenLinear(torch.autograd.Function):
