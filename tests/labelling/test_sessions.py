@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import rasterio
+import torch
 from miniature import make_folders
 from painted_scene import HEIGHT, LABELS, PLACES, WIDTH, truth
 from PIL import Image
@@ -107,6 +108,19 @@ def test_only_the_middle_of_a_large_view_is_mapped(open_scene, monkeypatch):
     painted = view(open_scene())["map"]
     assert not painted["whole"]
     assert painted["window"] == pytest.approx((75, 50, 150, 100), abs=2)
+
+
+@pytest.mark.parametrize("most_pixels", [0, 10**6], ids=["by the cell", "by the pixel"])
+def test_a_view_is_the_same_on_any_number_of_cores(open_scene, monkeypatch, most_pixels):
+    monkeypatch.setattr(live_map, "MOST_PIXELS", most_pixels)
+    session, box, cores = labelled(open_scene()), (11, 7, WIDTH, HEIGHT - 4), torch.get_num_threads()
+    whole = positions(view(session, box))
+    monkeypatch.setattr(live_map, "THINNEST_STRIP", 8)
+    torch.set_num_threads(3)
+    try:
+        np.testing.assert_array_equal(positions(view(session, box)), whole)
+    finally:
+        torch.set_num_threads(cores)
 
 
 def test_a_cancelled_map_leaves_no_file(open_scene, tmp_path):

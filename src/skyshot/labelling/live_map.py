@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
+from functools import partial
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,8 @@ from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo
 from skyshot.datasets.pixel_labels import PixelLabels
-from skyshot.encoders.device import batch_size
+from skyshot.encoders.device import batch_size, parallel_map
 from skyshot.features.pixels.filters import CellFeatures
-from skyshot.features.pixels.lattice import Span
 from skyshot.features.pixels.surface import WindowIndex
 from skyshot.imagery.matching import TrainingScenes
 from skyshot.labelling.suggestions import most_telling
@@ -31,6 +31,8 @@ MOST_CELLS, MOST_SCORES = 1_600_000, 32_000_000
 # A larger view is shown by the cell, which the screen cannot tell from by the pixel.
 MOST_PIXELS = 1_000_000
 KEPT_WINDOWS = 256
+# In cells. A thinner strip would spend more on its margins than another core gains.
+THINNEST_STRIP = 128
 
 
 class Painted(NamedTuple):
@@ -61,7 +63,7 @@ class LiveMap:
         self.lattice = self.surface.lattice
         self.model: PixelModel | None = None
         self._tokens: dict[WindowIndex, Tensor | None] = {}
-        self._features: tuple[Span, CellFeatures] | None = None
+        self._features: dict[Window, CellFeatures] = {}
 
     def fit(self, labels: PixelLabels, classes: Sequence[ClassInfo]) -> None:
         self.model = None  # A fit that fails leaves no stale model.
@@ -88,23 +90,36 @@ class LiveMap:
             del self._tokens[index]
         return len(needed) - len(missing[batch:]), len(needed)
 
-    @_on_one_core()
     def paint(self, window: Window, by_pixel: bool = False) -> Painted:
         """What `map` writes for an encoded window."""
+        by_pixel = by_pixel or self.lattice.cell <= 1 or window.width * window.height <= MOST_PIXELS
+        strips = self._strips(window)
+        # Two views' features need not be in memory at once.
+        self._features = {strip: self._features[strip] for strip in strips if strip in self._features}
+        planes = parallel_map(partial(self._planes, by_pixel=by_pixel), strips, torch.device("cpu"))
+        return Painted(window, *np.concatenate(list(planes), axis=1))
+
+    def _strips(self, window: Window) -> list[Window]:
+        """One for each core, cut between cells."""
+        cell = math.ceil(self.lattice.cell)
+        count = min(torch.get_num_threads(), max(1, window.height // (cell * THINNEST_STRIP)))
+        cuts = [(window.row_off + window.height * at // count) // cell * cell for at in range(1, count)]
+        edges = pairwise([window.row_off, *cuts, window.row_off + window.height])
+        return [Window(window.col_off, top, window.width, bottom - top) for top, bottom in edges]
+
+    @_on_one_core()
+    def _planes(self, strip: Window, by_pixel: bool) -> np.ndarray:
         assert self.model
-        probe, lattice, span = self.model.probe, self.lattice, context_of(self.lattice, window)
-        if not self._features or self._features[0] != span:
-            self._features = None  # Two views' features need not be in memory at once.
-            self._features = span, self.surface.cell_features(self.fitter.filters, span)
-        features, found = self._features[1], ((at, self._tokens[at]) for at in self._windows(window))
+        probe, lattice, span = self.model.probe, self.lattice, context_of(self.lattice, strip)
+        if strip not in self._features:
+            self._features[strip] = self.surface.cell_features(self.fitter.filters, span)
+        features, found = self._features[strip], ((at, self._tokens[at]) for at in self._windows(strip))
         scores = ((at, probe.token_scores(tokens)) for at, tokens in found if tokens is not None)
         logits = probe.logits(join_windows(lattice, span, len(probe.bias), scores), features)
-        if by_pixel or lattice.cell <= 1 or window.width * window.height <= MOST_PIXELS:
-            logits, valid = at_pixels(logits, lattice, span, window), self.scene.valid(window)
-        else:
-            within = lattice.span(window).within(span)
-            logits, valid = logits[:, *within], features.valid[within].numpy()
-        return Painted(window, *(as_planes(logits) * valid))
+        if by_pixel:
+            return as_planes(at_pixels(logits, lattice, span, strip)) * self.scene.valid(strip)
+        within = lattice.span(strip).within(span)
+        return as_planes(logits[:, *within]) * features.valid[within].numpy()
 
     def suggest(self, passed: Sequence[int]) -> tuple[int, float, float] | None:
         """A number by which to pass it over later, and the column and row of the place to label next."""
