@@ -340,7 +340,8 @@ def test_a_data_array_reads_as_its_file_does(tmp_path, options):
     part = only_scene(array[2, 10::2, 20::2])
     assert part.transform == Affine(20, 0, 500_195, 0, -20, 4_999_905) and part.layout.is_grey
     np.testing.assert_array_equal(part.read(part.whole).values[..., 0], RED[10::2, 20::2])
-    assert only_scene(array).identity == only_scene(array).identity != only_scene(array + 1).identity
+    other = array.copy(data=array.data + 1)
+    assert only_scene(array).identity == only_scene(array).identity != only_scene(other).identity
     with pytest.raises(SkyshotError, match="single time"):
         only_scene(array.expand_dims(time=2))
 
