@@ -19,6 +19,7 @@ from rasters import (
 from scipy.sparse.csgraph import connected_components
 
 from skyshot import SkyshotError
+from skyshot.datasets.labelled import independent_groups
 from skyshot.datasets.scene_labels import cut_chips
 from skyshot.imagery.scenes import open_scenes
 
@@ -72,7 +73,7 @@ def test_a_polygon_gives_the_tiles_inside_it_as_one_group(scene, tmp_path):
     ]
     data = cut_chips(scene, write_shapes(tmp_path / "a.gpkg", shapes, ["a", "b", "b", "b"]), None, CELL)
     assert [cell for cell, label in cut(data) if label == "a"] == [(0, 0), (0, 32), (32, 0), (32, 32)]
-    assert data.independent_groups() == [0, 0, 0, 0, 4, 4, 6]
+    assert independent_groups(data.chips) == [0, 0, 0, 0, 4, 4, 6]
 
 
 def test_neighbours_do_not_flatter_the_estimate(cli, mini, tmp_path):
