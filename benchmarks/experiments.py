@@ -41,6 +41,7 @@ EXPERIMENTS = {
     "eurosat-maple": f"{EUROSAT_16} --seeds 1 --method maple",
     "eurosat-one-prompt": f"{EUROSAT_16} --seeds 1 {ONE_PROMPT}",
     "eurosat-closed-set": f"{CLOSED} {methods('erm dann linear-probe')}",
+    "rsicd-frogdognet": f"{RSICD} --seeds 1 --method frogdognet",
     "rsicd-frogdognet-unit": f"{RSICD} {UNIT_FROG}",
     "fgsc23-ship-prompt": f"{FGSC} --method ship-prompt",
     "rsicd-baselines": f"{RSICD} {methods('coop cocoop')}",
