@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import shapely
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from rasters import (
     CELL,
     LABELS,
+    TEN_METRES,
     TRUTH,
     UTM,
     cell_points,
@@ -44,7 +46,7 @@ EXPECTED = [((y * CELL, x * CELL), LABELS[c]) for (y, x), c in np.ndenumerate(TR
 )
 def test_points_in_any_format_and_crs(scene, tmp_path, name, crs):
     file = write_shapes(tmp_path / name, POINTS, NAMES, crs, "Cover")
-    assert cut(cut_chips(scene, file, "cover", CELL)) == EXPECTED
+    assert cut(cut_chips([scene], file, "cover", CELL)) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_a_table_of_longitude_and_latitude(scene, tmp_path, header, row, decimal
     ]
     rows = "".join(row.format(name, x=x, y=y) for name, (x, y) in zip(NAMES, places, strict=True))
     (tmp_path / "a.csv").write_bytes((header + rows).encode())
-    assert cut(cut_chips(scene, tmp_path / "a.csv", None, CELL)) == EXPECTED
+    assert cut(cut_chips([scene], tmp_path / "a.csv", None, CELL)) == EXPECTED
 
 
 def test_a_polygon_gives_the_tiles_inside_it_as_one_group(scene, tmp_path):
@@ -71,9 +73,23 @@ def test_a_polygon_gives_the_tiles_inside_it_as_one_group(scene, tmp_path):
         shapely.Point(150, 30),
         shapely.Point(16, 112),
     ]
-    data = cut_chips(scene, write_shapes(tmp_path / "a.gpkg", shapes, ["a", "b", "b", "b"]), None, CELL)
+    data = cut_chips([scene], write_shapes(tmp_path / "a.gpkg", shapes, ["a", "b", "b", "b"]), None, CELL)
     assert [cell for cell, label in cut(data) if label == "a"] == [(0, 0), (0, 32), (32, 0), (32, 32)]
     assert independent_groups(data.chips) == [0, 0, 0, 0, 4, 4, 6]
+
+
+def test_a_shape_on_two_scenes_is_one_example(tmp_path, caplog):
+    shifts = {"a.tif": 0, "b.tif": 64, "far.tif": 9000}
+    files = [
+        write_raster(tmp_path / name, mosaic(), transform=TEN_METRES @ Affine.translation(shift, 0))
+        for name, shift in shifts.items()
+    ]
+    scenes = [scene for scene, _ in open_scenes(files)]
+    points = [shapely.Point(16, 16), shapely.Point(100, 16), shapely.Point(100, 100)]
+    data = cut_chips(scenes, write_shapes(tmp_path / "a.gpkg", points, ["a", "b", "b"]), None, CELL)
+    assert [chip.source.window.col_off for chip in data.chips] == [0, 84, 84, 20, 20]
+    assert independent_groups(data.chips) == [0, 1, 2, 1, 2]
+    assert "No label can be used on far.tif" in caplog.text
 
 
 def test_neighbours_do_not_flatter_the_estimate(cli, mini, tmp_path):
@@ -107,14 +123,14 @@ def test_unusable_labels_are_counted_and_the_rest_make_a_map(cli, mini, tmp_path
 def test_unclear_labels_are_refused_with_their_cause(scene, tmp_path):
     shapefile = write_shapes(tmp_path / "a.shp", POINTS, NAMES, field="cover")
     with pytest.raises(SkyshotError, match="`label_field=`: cover"):
-        cut_chips(scene, shapefile, "kind", CELL)
+        cut_chips([scene], shapefile, "kind", CELL)
     (tmp_path / "a.prj").unlink()
     with pytest.raises(SkyshotError, match=r"\.prj"):
-        cut_chips(scene, shapefile, None, CELL)
+        cut_chips([scene], shapefile, None, CELL)
     for row, message in [("45.15,15.01,a", "swapped"), ("500100,4999900,a", "line 2.*decimal degrees")]:
         (tmp_path / "a.csv").write_text(f"x,y,label\n{row}")
         with pytest.raises(SkyshotError, match=message):
-            cut_chips(scene, tmp_path / "a.csv", None, CELL)
+            cut_chips([scene], tmp_path / "a.csv", None, CELL)
 
 
 @given(st.lists(st.tuples(st.integers(0, 191), st.integers(0, 127)), min_size=1, max_size=30))
@@ -122,7 +138,7 @@ def test_groups_are_the_chains_of_chips_that_share_a_pixel(scene, places):
     points = [placed(shapely.Point(place), UTM).__geo_interface__ for place in places]
     features = [{"geometry": point, "properties": {"class": "a"}} for point in points]
 
-    chips = cut_chips(scene, {"type": "FeatureCollection", "features": features}, None, 20, UTM).chips
+    chips = cut_chips([scene], {"type": "FeatureCollection", "features": features}, None, 20, UTM).chips
     corners = np.array([(chip.source.window.col_off, chip.source.window.row_off) for chip in chips])
     truth = connected_components(np.abs(corners[:, None] - corners).max(axis=-1) < 20)[1]
     groups = np.array([chip.group for chip in chips])
@@ -134,4 +150,4 @@ def test_a_pond_in_a_forest_gives_the_forest_no_chip(scene, tmp_path):
         tmp_path / "a.gpkg", [shapely.box(0, 0, 96, 96), shapely.box(32, 32, 64, 64)], ["a", "b"]
     )
     cells = [(y, x) for y in (0, 32, 64) for x in (0, 32, 64)]
-    assert cut(cut_chips(scene, file, None, CELL)) == [(cell, "ab"[cell == (32, 32)]) for cell in cells]
+    assert cut(cut_chips([scene], file, None, CELL)) == [(cell, "ab"[cell == (32, 32)]) for cell in cells]

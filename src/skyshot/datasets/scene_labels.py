@@ -21,23 +21,52 @@ from skyshot.datasets.vectors import Feature, place_labels
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.raster import check_chip_size
 from skyshot.imagery.scenes import Cutout, Scene
-from skyshot.support.progress import progress
+from skyshot.support.errors import SkyshotError
+from skyshot.support.progress import log, progress
 
 # More chips of one polygon add little, and cost as much as any.
 CHIPS_A_SHAPE = 16
 LEAST_COVER = 0.75
 MAX_CANDIDATES_A_SIDE = 200
 BLOCK = 256
+# Chips of one size in pixels show other things where the pixels differ by more than this.
+MOST_PIXEL_RATIO = 1.5
 
 Place = tuple[float, float]
 
 
 def cut_chips(
-    scene: Scene, source: ShapeSource, field: str | None, tile: int, crs: CrsLike = None
+    scenes: Sequence[Scene], source: ShapeSource, field: str | None, tile: int, crs: CrsLike = None
 ) -> Labelled:
+    """A shape gives chips from every scene that it lies on, and is left out only if it lies on none."""
     check_chip_size(tile, tile, "The tile")
-    placed = place_labels(source, [scene], field, crs)
-    (features,) = placed.features
+    sizes = [scene.metres for scene in scenes if scene.metres]
+    if sizes and max(sizes) > MOST_PIXEL_RATIO * min(sizes):
+        raise SkyshotError(
+            f"The scenes have pixels of {min(sizes):.3g} to {max(sizes):.3g} m, so their tiles would not "
+            "match. Resample them to one size, with gdalwarp."
+        )
+    placed = place_labels(source, scenes, field, crs)
+    cuts: list[tuple[Feature, Cutout]] = []
+    links = []
+    for scene, features in zip(scenes, placed.features, strict=True):
+        if own := _cuts(scene, features, tile):
+            cuts += [(feature, Cutout(scene, window)) for feature, window in own]
+            links.append(_overlapping_shapes(own, tile))
+        elif len(scenes) > 1:
+            log.warning(f"No label can be used on {scene.name}.")
+    placed.account_for(feature for feature, _ in cuts)
+    # Chips of one shape belong together, on any scene, and so do chips that share a pixel.
+    one, other = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(len(one)), (one, other)), shape=(len(placed.labels),) * 2)
+    groups = connected_components(graph, directed=False)[1].tolist()
+    chips = [Chip(cutout, name=feature.name, group=groups[feature.number]) for feature, cutout in cuts]
+    labels = [feature.label for feature, _ in cuts]
+    return Labelled.of(chips, labels, classes_of(sorted(set(labels), key=label_order)))
+
+
+def _cuts(scene: Scene, features: Sequence[Feature], tile: int) -> list[tuple[Feature, Window]]:
+    """The windows that these shapes give, in the order of their file."""
     has_data = data_test(scene)
     cuts: list[tuple[Feature, Window]] = []
     corners = shapely.bounds(np.array([feature.geometry for feature in features], object))[:, :2] // BLOCK
@@ -50,14 +79,7 @@ def cut_chips(
                         (features[at], scene.window_at(round(x - tile / 2), round(y - tile / 2), tile))
                     )
             advance(1)
-    cuts.sort(key=lambda cut: cut[0].number)
-    placed.account_for(feature for feature, _ in cuts)
-    chips = [
-        Chip(Cutout(scene, window), name=feature.name, group=group)
-        for (feature, window), group in zip(cuts, _groups(cuts, tile), strict=True)
-    ]
-    labels = [feature.label for feature, _ in cuts]
-    return Labelled.of(chips, labels, classes_of(sorted(set(labels), key=label_order)))
+    return sorted(cuts, key=lambda cut: cut[0].number)
 
 
 def places_of(chips: Sequence[Chip], scenes: Sequence[Scene]) -> TrainingPlaces:
@@ -123,8 +145,8 @@ def _centres(start: float, end: float, tile: int) -> np.ndarray:
     return centres[:: 1 + count // MAX_CANDIDATES_A_SIDE]
 
 
-def _groups(cuts: Sequence[tuple[Feature, Window]], tile: int) -> list[int]:
-    """Chips of one shape belong together, and so do chips that share a pixel.
+def _overlapping_shapes(cuts: Sequence[tuple[Feature, Window]], tile: int) -> np.ndarray:
+    """2 × links: enough pairs of shapes' numbers to connect all whose chips share a pixel.
 
     Listing every such pair would take the square of their number. But chips whose corners lie in one cell of
     the tile's size all overlap, so one link to each cell around is enough.
@@ -142,6 +164,4 @@ def _groups(cuts: Sequence[tuple[Feature, Window]], tile: int) -> list[int]:
         distance, nearest = tree.query(beside, p=np.inf, distance_upper_bound=tile - 0.5)
         overlap = np.isfinite(distance)
         links.append((shape_of[overlap], shape_of[chip_at[nearest[overlap]]]))
-    one, other = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(len(one)), (one, other)), shape=(shape_of.max() + 1,) * 2)
-    return connected_components(graph, directed=False)[1][shape_of].tolist()
+    return np.concatenate(links, axis=1)

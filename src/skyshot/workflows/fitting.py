@@ -94,7 +94,6 @@ def training_on_scene(
     from skyshot.mapping.tiles.grid import usual_tile
     from skyshot.model.pixel_fitting import works_by_the_pixel
     from skyshot.workflows.pixel_fitting import pixel_training
-    from skyshot.workflows.several_scenes import cut_from_each
 
     if recipe.multi_label:
         raise UsageError(
@@ -103,13 +102,9 @@ def training_on_scene(
     if tile is None and works_by_the_pixel(recipe):
         return pixel_training(paths, labels, field, recipe, crs)
     opened = open_for_fit(paths, recipe.reading)
-    first, *others = scenes = opened.scenes
-    tile = usual_tile(first) if tile is None else tile
-    chips = (
-        cut_from_each(scenes, labels, field, tile, crs)
-        if others
-        else cut_chips(first, labels, field, tile, crs)
-    )
+    scenes = opened.scenes
+    tile = usual_tile(scenes[0]) if tile is None else tile
+    chips = cut_chips(scenes, labels, field, tile, crs)
     files = [*(file for scene in scenes for file in scene.files), *files_of(labels)]
     return Training(
         chips, recipe, files, opened.display, opened.profile, places_of(chips.chips, scenes).to_tag()
