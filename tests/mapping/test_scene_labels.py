@@ -89,7 +89,7 @@ def test_a_shape_on_two_scenes_is_one_example(tmp_path, caplog):
     data = cut_chips(scenes, write_shapes(tmp_path / "a.gpkg", points, ["a", "b", "b"]), None, CELL)
     assert [chip.source.window.col_off for chip in data.chips] == [0, 84, 84, 20, 20]
     assert independent_groups(data.chips) == [0, 1, 2, 1, 2]
-    assert "No label can be used on far.tif" in caplog.text
+    assert f"No label can be used on {files[2]}" in caplog.text
 
 
 def test_neighbours_do_not_flatter_the_estimate(cli, mini, tmp_path):
