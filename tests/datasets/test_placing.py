@@ -18,7 +18,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from skyshot import SkyshotError
 from skyshot.datasets.sources import files_of
-from skyshot.mapping.exclusions import Polygons, open_aois, open_mask
+from skyshot.mapping.exclusions import Polygons, open_aois, open_masks
 
 SIDE = 61
 COUNTRIES = Path(pyogrio.__file__).parent / "tests/fixtures/naturalearth_lowres/naturalearth_lowres.shp"
@@ -52,7 +52,7 @@ def middles(grid, crs):
 
 
 def hidden(source, grid):
-    return open_mask(source, grid).within(Window(0, 0, SIDE, SIDE), (SIDE, SIDE))
+    return open_masks(source, [grid])[0].within(Window(0, 0, SIDE, SIDE), (SIDE, SIDE))
 
 
 def save(path, shapes, crs=4326, **options):
@@ -120,7 +120,7 @@ def test_close_to_the_poles(world, reach):
 
 def test_windows_agree_with_the_whole(world):
     grid = PLACES["the Arctic"]
-    mask = open_mask(world[2][0], grid)
+    mask = open_masks(world[2][0], [grid])[0]
     halves = [(0, 30), (30, 31)]
     windows = [[mask.within(Window(x, y, w, h), (h, w)) for x, w in halves] for y, h in halves]
     assert_alike(np.block(windows), world[1], *middles(grid, 4326))
@@ -239,5 +239,5 @@ def test_the_files_of_an_argument(tmp_path):
             f'<SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename></SimpleSource>'
             "</VRTRasterBand></VRTDataset>"
         )
-    files = open_mask(tmp_path / "outer.vrt", PLACES["Sydney"]).files
+    files = open_masks(tmp_path / "outer.vrt", [PLACES["Sydney"]])[0].files
     assert [file.name for file in files] == ["outer.vrt", "inner.vrt", "m.tif"]

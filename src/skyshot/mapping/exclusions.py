@@ -162,10 +162,6 @@ def open_masks(source: ShapeSource, scenes: Sequence[Grid], crs: CrsLike = None)
     return masks
 
 
-def open_mask(source: ShapeSource, scene: Grid, crs: CrsLike = None) -> Mask:
-    return open_masks(source, [scene], crs)[0]
-
-
 def _on_each(source: ShapeSource, scenes: Sequence[Grid], crs: CrsLike) -> list[Polygons]:
     shapes = _read_polygons(source, scenes, crs)
     return [Polygons(source, scene, read=shapes) for scene in scenes]
