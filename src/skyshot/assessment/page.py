@@ -6,7 +6,6 @@ from itertools import cycle
 from pathlib import Path, PurePath
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageColor
 
 from skyshot.assessment import statement
@@ -14,8 +13,7 @@ from skyshot.assessment.reference import Reference
 from skyshot.assessment.result import Assessment
 from skyshot.assessment.strata import UNSURE, Strata
 from skyshot.datasets.shapes import as_crs
-from skyshot.support.files import atomic
-from skyshot.support.version import VERSION
+from skyshot.support.pages import write_page
 
 PICTURE_SIDE, MOST_DOTS = 640, 3000
 # For a map that has no palette of its own.
@@ -25,13 +23,11 @@ COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#e
 def write_report(result: Assessment, strata: Strata, reference: Reference, path: Path) -> None:
     grid, colours = strata.grid, _colours(strata)
     areas = {label: statement.Area.of(each) for label, each in result.classes.items()}
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = templates.get_template("page.html").render(
+    write_page(
+        "assessment/page.html",
+        path,
         result=result,
         statement=statement,
-        version=VERSION,
         # A page that is handed in should not tell its author's folders.
         map_name=strata.raster.path.name,
         reference_name=PurePath(reference.name).name,
@@ -44,8 +40,6 @@ def write_report(result: Assessment, strata: Strata, reference: Reference, path:
         areas=areas,
         widest=max(max(area.mapped, (area.estimate or 0) + (area.margin or 0)) for area in areas.values()),
     )
-    with atomic(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _colours(strata: Strata) -> dict[str, str]:

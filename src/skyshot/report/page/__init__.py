@@ -10,7 +10,8 @@ from skyshot.model.chip_model import ChipModel
 from skyshot.model.evaluation import Evaluation, wilson_interval
 from skyshot.model.model import Model
 from skyshot.report.page import charts
-from skyshot.report.page.rendering import MOST_MISTAKES, inline, thumbnail, write_page
+from skyshot.report.page.rendering import MOST_MISTAKES, inline, thumbnail
+from skyshot.support.pages import write_page
 
 MOST_POINTS, FEWEST_POINTS = 1000, 5
 
@@ -29,7 +30,7 @@ def write_report(model: Model, result: Evaluation, title: str, path: Path) -> No
         for row in worst
     ]
     write_page(
-        "page.html",
+        "report/page/page.html",
         path,
         title=title,
         model=model,

@@ -8,7 +8,8 @@ import numpy as np
 from skyshot.model.model import Model
 from skyshot.model.multi_label_evaluation import MultiLabelEvaluation
 from skyshot.report.page import charts
-from skyshot.report.page.rendering import MOST_MISTAKES, inline, thumbnail, write_page
+from skyshot.report.page.rendering import MOST_MISTAKES, inline, thumbnail
+from skyshot.support.pages import write_page
 
 
 def write_multi_label_report(model: Model, result: MultiLabelEvaluation, title: str, path: Path) -> None:
@@ -27,7 +28,7 @@ def write_multi_label_report(model: Model, result: MultiLabelEvaluation, title: 
         for row in worst
     ]
     write_page(
-        "multi_label.html",
+        "report/page/multi_label.html",
         path,
         title=title,
         model=model,

@@ -1,27 +1,15 @@
-"""Fills a template, with its pictures inside the page."""
+"""Pictures that are kept inside a page."""
 
 import base64
 import io
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
-from skyshot.support.files import atomic
-from skyshot.support.version import VERSION
 
 MOST_MISTAKES, THUMBNAIL = 24, 160
-
-
-def write_page(template: str, path: Path, **values: Any) -> None:
-    loader = PackageLoader("skyshot.report.page", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template(template).render(version=VERSION, **values)
-    with atomic(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
 
 
 def thumbnail(chip: Chip, display: Display) -> dict[str, str]:
