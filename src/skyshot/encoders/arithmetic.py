@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear, product
+from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear, attend_in_bfloat16, product
 from skyshot.encoders.precision import asked_precision, precision
 
 NumberFormat = Literal["float32", "bfloat16", "int8", "mixed"]
@@ -49,7 +49,7 @@ def cache_key(fingerprint: str, device: torch.device, content: str, tower: Tower
 
 
 def arithmetic(device: torch.device, tower: Tower = "image") -> AbstractContextManager[Any]:
-    """The context to run a tower in. On a CPU only `run_block` reduces precision, and it returns float32."""
+    """The context to run a tower in. On a CPU, a layer in reduced precision still gives float32."""
     if torch.compiler.is_exporting():
         return nullcontext()
     chosen = number_format(device, tower)
@@ -58,9 +58,9 @@ def arithmetic(device: torch.device, tower: Tower = "image") -> AbstractContextM
     return _on_cpu(chosen) if _has_one_dnn(device) else nullcontext()
 
 
-def layer_format(weight: Tensor) -> NumberFormat:
+def layer_format(width: int) -> NumberFormat:
     """The format for one layer of the tower that is running. Training stays in float32."""
-    if torch.compiler.is_exporting() or torch.is_grad_enabled() or min(weight.shape) < NARROWEST_REDUCED:
+    if torch.compiler.is_exporting() or torch.is_grad_enabled() or width < NARROWEST_REDUCED:
         return "float32"
     return _running.get()
 
@@ -140,12 +140,24 @@ class _OneDnn(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return (_linear if func is F.linear else func)(*args, **(kwargs or {}))
+        own = _linear if func is F.linear else _attention if func is F.scaled_dot_product_attention else func
+        return own(*args, **(kwargs or {}))
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any) -> Tensor:
+    is_plain = not others and not any(torch.is_tensor(each) or each for each in options.values())
+    if is_plain and query.ndim == 4 and layer_format(query.shape[1] * query.shape[3]) == "bfloat16":
+        return attend_in_bfloat16(query, key, value).float()
+    return F.scaled_dot_product_attention(query, key, value, *others, **options)
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    trained = weight.requires_grad or (bias is not None and bias.requires_grad)
-    return F.linear(input, weight, bias) if trained else _FrozenLinear.apply(input, weight, bias)
+    if weight.requires_grad or (bias is not None and bias.requires_grad):
+        return F.linear(input, weight, bias)
+    # Towers that `run_block` cannot run, such as SigLIP's and timm's. A view of a weight would not be kept.
+    if isinstance(weight, torch.nn.Parameter) and layer_format(min(weight.shape)) == "bfloat16":
+        return prepared(weight, Bfloat16Linear, weight, bias)(input).float()
+    return _FrozenLinear.apply(input, weight, bias)
 
 
 class _FrozenLinear(torch.autograd.Function):

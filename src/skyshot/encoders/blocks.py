@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from skyshot.encoders.arithmetic import layer_format, prepared
-from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear
+from skyshot.encoders.kernels import Bfloat16Linear, Int8Linear, attend_in_bfloat16
 from skyshot.encoders.plain_vit import QUICK_GELU_SLOPE, QuickGELU
 
 Layer = Callable[[Tensor], Tensor]
@@ -52,7 +52,7 @@ def run_block(
 def _layers(block: Any) -> _Layers:
     attention = block.attn
     weight = attention.in_proj_weight
-    if reduced := {"bfloat16": _in_bfloat16, "int8": _in_int8}.get(layer_format(weight)):
+    if reduced := {"bfloat16": _in_bfloat16, "int8": _in_int8}.get(layer_format(weight.shape[1])):
         return prepared(weight, reduced, block)
     return _Layers(
         partial(F.linear, weight=weight, bias=attention.in_proj_bias), attention.out_proj, block.mlp
@@ -72,7 +72,7 @@ def _in_bfloat16(block: Any) -> _Layers:
         Bfloat16Linear(attention.in_proj_weight, attention.in_proj_bias),
         Bfloat16Linear(attention.out_proj.weight, attention.out_proj.bias),
         mlp,
-        _attend_in_steps,
+        attend_in_bfloat16,
     )
 
 
@@ -92,11 +92,3 @@ def _chain(*layers: Layer) -> Layer:
         return x
 
     return run
-
-
-def _attend_in_steps(queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor | None) -> Tensor:
-    """In bfloat16 this takes half as long as torch's fused attention, which goes through MKL."""
-    scores = (queries.contiguous() * queries.shape[-1] ** -0.5) @ keys.contiguous().mT
-    if attention_mask is not None:
-        scores.masked_fill_(~attention_mask, float("-inf"))
-    return scores.softmax(dim=-1) @ values.contiguous()
