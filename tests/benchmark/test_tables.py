@@ -9,6 +9,7 @@ from PIL import Image
 
 from skyshot.benchmark import published
 from skyshot.benchmark.flops import flops_sheet
+from skyshot.benchmark.grid import variants
 from skyshot.benchmark.results import load_results, results_sheet
 from skyshot.datasets.catalogue import catalogue
 from skyshot.methods import METHODS
@@ -104,3 +105,8 @@ def test_the_results_page_is_that_of_the_result_files(monkeypatch):
     import results_page
 
     assert results_page.page() == results_page.PAGE.read_text(encoding="utf-8")
+
+
+def test_the_glossary_is_left_out_unless_asked_for():
+    assert variants(["zero-shot", "coop"], {}, {}) == [("zero-shot", {"glossary": False}), ("coop", {})]
+    assert variants(["layer-probe"], {"glossary": True}, {}) == [("layer-probe", {"glossary": True})]

@@ -27,6 +27,8 @@ from skyshot.support.progress import log
 from skyshot.support.version import VERSION
 
 MAX_COMBINATIONS = 10_000
+# The glossary was written knowing the class lists of the public data sets.
+FAIR_SETTINGS: dict[str, list[Any]] = {"glossary": [False]}
 
 
 def variants(
@@ -43,6 +45,7 @@ def variants(
     for key in choices:
         if key not in known:
             raise unknown("setting", key, known)
+    choices |= {key: values for key, values in FAIR_SETTINGS.items() if key not in choices}
     combinations = []
     for method in fields:
         own = {key: values for key, values in choices.items() if key in fields[method]}
