@@ -18,7 +18,7 @@ from skyshot.encoders import arithmetic
 from skyshot.encoders.backbone import open_backbone
 from skyshot.encoders.clip_encoder import ClipEncoder
 from skyshot.encoders.image import EncoderSpec
-from skyshot.encoders.opening import open_encoder, second_encoder_spec
+from skyshot.encoders.opening import encoder_spec, open_encoder
 from skyshot.encoders.precision import precision
 from skyshot.encoders.prompt_tree import Prompt
 from skyshot.encoders.text import TextEncoder
@@ -133,7 +133,7 @@ def test_a_timm_checkpoint_serves_as_second_encoder(tmp_path, architecture):
     config = {**timm.data.resolve_model_data_config(model), "input_size": (3, 224, 224), "crop_pct": 1.0}
     config["interpolation"] = "bicubic"
     expected = model.eval()(torch.stack([timm.data.create_transform(**config)(image) for image in IMAGES]))
-    spec = second_encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}")
+    spec = encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}")
     features = features_of(spec, IMAGES, View(framing="centre"))
     torch.testing.assert_close(features.embedding, expected, atol=1e-4, rtol=0)
 
@@ -154,7 +154,7 @@ def test_any_timm_model_gives_the_statistics_of_its_own_blocks(
         architecture, num_classes=0, **({"img_size": 224} if "vit" in architecture else {})
     ).eval()
     save_file(model.state_dict(), tmp_path / "b.safetensors")
-    spec, outputs = second_encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}"), []
+    spec, outputs = encoder_spec(f"timm/{architecture}={tmp_path / 'b.safetensors'}"), []
     encoder, pixels = open_encoder(spec), np.array(chip("river", 0, (224, 224)))[None]
     for block in getattr(model, blocks):
         block.register_forward_hook(

@@ -71,7 +71,7 @@ def fit(
     from skyshot.imagery.search import find_images
     from skyshot.model.recipe import Recipe
     from skyshot.model.storage import save_model
-    from skyshot.report.tables import classes_table, review_lines
+    from skyshot.report.tables import classes_table, could_do_better, review_lines
     from skyshot.workflows.fitting import MultiLabelTraining, Training, training_on_chips, training_on_scene
 
     chosen = method or Recipe.method, backbone or Recipe.backbone, options.parse_settings(settings)
@@ -97,6 +97,8 @@ def fit(
     save_model(model, output)
     if model.review:
         log.info("\n".join(review_lines(model.review)))
+    if could_do_better(model):
+        log.info("A fit with --backbone best may do better. It takes two to four times as long.")
     if labels and isinstance(training, Training):
         from skyshot.report.contact_sheet import draw_contact_sheet
 

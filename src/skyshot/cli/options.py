@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
+from skyshot.encoders.joining import members
 from skyshot.encoders.precision import precision
 from skyshot.support.errors import UsageError
 
@@ -22,7 +23,7 @@ ModelFile = Annotated[
 ]
 Backbone = Annotated[
     str | None,
-    Option(help="ViT-B/16 (default), ViT-B/32, RN50, RN101, an open_clip hub id or a checkpoint."),
+    Option(help="ViT-B/16 (default), ViT-B/32, RN50, RN101, an open_clip hub id, a checkpoint, A+B or best."),
 ]
 Classes = Annotated[
     str | None,
@@ -112,7 +113,7 @@ def parse_numbers(text: str, option: str) -> list[int]:
 
 def weight_files(*backbones: str | None) -> list[str]:
     """The files that backbones may name, as in `ViT-B-32-gelu=FILE`."""
-    return [backbone.rpartition("=")[2] for backbone in backbones if backbone]
+    return [name.rpartition("=")[2] for backbone in backbones if backbone for name in members(backbone)]
 
 
 def open_model(

@@ -36,6 +36,13 @@ class EncoderSpec:
     """Whether its blocks are read, and not only its embedding."""
     openai_pixels: bool = False
     """Whether a bare checkpoint gets OpenAI's mean and deviation whatever its own, as in earlier releases."""
+    joined: bool = False
+    """Whether it is a later part of the backbone, as B is in `A+B`, and not a method's own second encoder."""
+
+    @property
+    def joins_names(self) -> bool:
+        """Whether class names are compared with its embedding as well as the first encoder's."""
+        return self.joined and self.library == "open_clip"
 
 
 class Piece(NamedTuple):

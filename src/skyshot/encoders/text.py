@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.encoders.arithmetic import cache_key
+from skyshot.encoders.arithmetic import arithmetic, cache_key
 from skyshot.encoders.backbone import Backbone, has_plain_blocks
 from skyshot.encoders.prompt_tree import Prompt, PromptTree
 from skyshot.encoders.tokenizer import open_tokenizer
@@ -105,4 +105,24 @@ class TextEncoder:
             if torch.equal(*self.tokenizer([text, f"{text} more"])):
                 raise SkyshotError(f"The prompt for {owner!r} is too long for {self.name}. Shorten the name.")
         tokens = self.tokenizer([text for text, _ in texts]).to(self.device)
-        return torch.cat([self.backbone.clip.encode_text(batch) for batch in tokens.split(32)]).float()
+        with arithmetic(self.device, "text"):
+            return torch.cat([self.backbone.clip.encode_text(batch) for batch in tokens.split(32)]).float()
+
+
+class JoinedText(TextEncoder):
+    """Several text towers side by side. A cosine in their joint space is the mean of those in each."""
+
+    def __init__(self, backbones: Sequence[Backbone]) -> None:
+        super().__init__(backbones[0])
+        self.parts = [TextEncoder(each) for each in backbones]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedText, ([each.backbone for each in self.parts],)
+
+    def features(self, texts: Sequence[tuple[str, str]], unit: bool = True) -> Tensor:
+        return join_embeddings([each.features(texts) for each in self.parts])
+
+
+def join_embeddings(embeddings: Sequence[Tensor]) -> Tensor:
+    """Unit vectors in which each encoder has the same say."""
+    return torch.cat([F.normalize(each, dim=-1) for each in embeddings], dim=-1) / len(embeddings) ** 0.5

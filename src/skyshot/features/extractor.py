@@ -11,7 +11,7 @@ from torch import Tensor
 from skyshot.encoders.arithmetic import without_int8
 from skyshot.encoders.device import batch_size, parallel_map
 from skyshot.encoders.image import ImageEncoder, Output
-from skyshot.features.features import Features, Rows
+from skyshot.features.features import Features, Rows, name_encoders
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
 from skyshot.imagery.views import View
@@ -60,15 +60,15 @@ class Extractor:
             ]
             if any(lacking):
                 self._compute(pictures, keys, lacking, tables, stored)
-        return Features([{name: torch.from_numpy(rows) for name, rows in each.items()} for each in tables])
+        outputs = [{name: torch.from_numpy(rows) for name, rows in each.items()} for each in tables]
+        return Features(outputs, name_encoders(self.encoders))
 
     def run(self, pixels: Sequence[Tensor]) -> Features:
         """Features from each encoder's own pictures on its device, in operations that can be exported."""
         if "pixels" in self.outputs:
             return Features([{"pixels": each} for each in pixels])
-        return Features([encoder.run(each) for encoder, each in zip(self.encoders, pixels, strict=True)]).to(
-            "cpu"
-        )
+        outputs = [encoder.run(each) for encoder, each in zip(self.encoders, pixels, strict=True)]
+        return Features(outputs, name_encoders(self.encoders)).to("cpu")
 
     def _precision(self) -> AbstractContextManager[None]:
         return nullcontext() if "layers" in self.outputs else without_int8(self.device)

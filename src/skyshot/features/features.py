@@ -7,7 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from skyshot.encoders.image import Output
+from skyshot.encoders.image import ImageEncoder, Output
+from skyshot.encoders.text import join_embeddings
 
 Rows = slice | Sequence[int] | Tensor
 
@@ -16,11 +17,14 @@ Rows = slice | Sequence[int] | Tensor
 class Features:
     outputs: Sequence[Mapping[Output, Tensor]]
     """For each encoder, the outputs that were asked of it. Each has a row for every picture."""
+    name_encoders: int = 1
+    """How many of the encoders, from the first on, class names are compared with."""
 
     @property
     def embedding(self) -> Tensor:
-        """The first encoder's embedding, which the class names are compared with."""
-        return self.outputs[0]["embedding"]
+        """What the class names are compared with."""
+        own = [each["embedding"] for each in self.outputs[: self.name_encoders]]
+        return join_embeddings(own) if len(own) > 1 else own[0]
 
     def __len__(self) -> int:
         return len(next(iter(self.outputs[0].values())))
@@ -33,7 +37,12 @@ class Features:
         return self._each(lambda values: values.to(device))
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> "Features":
-        return Features([{name: change(values) for name, values in each.items()} for each in self.outputs])
+        outputs = [{name: change(values) for name, values in each.items()} for each in self.outputs]
+        return Features(outputs, self.name_encoders)
+
+
+def name_encoders(encoders: Sequence[ImageEncoder]) -> int:
+    return 1 + sum(each.spec.joins_names for each in encoders)
 
 
 class FeatureTable(Protocol):

@@ -4,6 +4,8 @@ The probe's scores and CLIP's are on different scales, so they are never added. 
 and the gate shares the probability between the two sets.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,14 +14,30 @@ from skyshot.methods.head import LOGIT_SCALE
 
 # The share of the training images' mean embedding that is taken off before names are scored.
 NAME_CENTRING = 0.25
-# Log odds of a named class: for each unit by which CLIP prefers those names, for each unit by which the
-# probe is less sure than it usually is, and to start with.
-NAME_EVIDENCE = 0.7
-DOUBT_EVIDENCE = 7.0
-START = -0.3
-# Of the training images, left out in turn, the named classes may take this much of their share of the class
-# list. That holds the gate in place when the seen classes' names are codes, or mislead CLIP.
-MOST_LOST = 0.6
+
+
+class Gate(NamedTuple):
+    """Log odds of a named class."""
+
+    start: float
+    by_name: float
+    """For each unit by which CLIP prefers those names."""
+    by_doubt: float
+    """For each unit by which the head is less sure than it usually is."""
+    most_lost: float
+    """Of the training images, left out in turn, the named classes may take this much of their share of the
+    class list. That holds the gate in place when the seen classes' names are codes, or mislead CLIP."""
+
+    def named_odds(self, seen_text: Tensor, named_text: Tensor, doubt: Tensor) -> Tensor:
+        """For each image, from CLIP's logits and the head's doubt."""
+        odds = self.start + self.by_doubt * doubt
+        if seen_text.shape[1]:
+            odds += self.by_name * (named_text.logsumexp(dim=1) - seen_text.logsumexp(dim=1))
+        return odds
+
+    def correction(self, training_odds: Tensor, named_share: float) -> float:
+        """What to take off the log odds so that no more is lost than may be."""
+        return max(0.0, training_odds.quantile(1 - self.most_lost * named_share).item())
 
 
 def top_score(scores: Tensor, trained_classes: int) -> Tensor:
@@ -30,19 +48,6 @@ def top_score(scores: Tensor, trained_classes: int) -> Tensor:
 def name_logits(embedding: Tensor, training_mean: Tensor, text: Tensor) -> Tensor:
     """CLIP's logits, less some of what all the training images share."""
     return LOGIT_SCALE * (F.normalize(embedding, dim=-1) - NAME_CENTRING * training_mean) @ text.T
-
-
-def named_odds(seen_text: Tensor, named_text: Tensor, doubt: Tensor) -> Tensor:
-    """Log odds that each image is of a named class, from CLIP's logits and the probe's doubt."""
-    odds = START + DOUBT_EVIDENCE * doubt
-    if seen_text.shape[1]:
-        odds += NAME_EVIDENCE * (named_text.logsumexp(dim=1) - seen_text.logsumexp(dim=1))
-    return odds
-
-
-def correction(training_odds: Tensor, named_share: float) -> float:
-    """What to take off the log odds so that no more than that is lost."""
-    return max(0.0, training_odds.quantile(1 - MOST_LOST * named_share).item())
 
 
 def share(seen_logits: Tensor, named_logits: Tensor, odds: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from skyshot.datasets.classes import ClassInfo, match_classes
 from skyshot.encoders.clip_encoder import ClipEncoder
 from skyshot.encoders.image import FeatureLayout, ImageEncoder, Output
-from skyshot.encoders.text import TextEncoder
-from skyshot.features.features import Features, FeatureTable
+from skyshot.encoders.text import JoinedText, TextEncoder
+from skyshot.features.features import Features, FeatureTable, name_encoders
 from skyshot.imagery.views import View
 from skyshot.methods.settings import Settings
 from skyshot.support.errors import UsageError, some
@@ -31,21 +31,26 @@ class FeatureSpace:
     layouts: Sequence[FeatureLayout]
     """The shape of each encoder's features."""
     text: TextEncoder
-    """Puts class names in the first encoder's embedding space."""
+    """Puts class names in the space of `Features.embedding`."""
     tower: ClipEncoder | None = None
     """The first encoder itself, only for a head that reads pixels."""
+    name_encoders: int = 1
 
     @staticmethod
     def of(encoders: Sequence[ImageEncoder], outputs: Sequence[Output]) -> "FeatureSpace":
-        first = encoders[0]
-        assert isinstance(first, ClipEncoder)
-        layouts = [encoder.layout for encoder in encoders]
-        return FeatureSpace(layouts, TextEncoder(first.backbone), first if "pixels" in outputs else None)
+        clips = [each for each in encoders[: name_encoders(encoders)] if isinstance(each, ClipEncoder)]
+        backbones, layouts = [each.backbone for each in clips], [each.layout for each in encoders]
+        text = JoinedText(backbones) if len(clips) > 1 else TextEncoder(backbones[0])
+        return FeatureSpace(layouts, text, clips[0] if "pixels" in outputs else None, len(clips))
+
+    @property
+    def name_widths(self) -> list[int]:
+        """Each encoder's part of the embedding that images and names share."""
+        return [layout.width for layout in self.layouts[: self.name_encoders]]
 
     @property
     def width(self) -> int:
-        """Of the embedding that images and names share."""
-        return self.layouts[0].width
+        return sum(self.name_widths)
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,8 @@ class Head(nn.Module, ABC):
     needs_unlabelled: ClassVar[bool] = False
     scores_each_class_alone: ClassVar[bool] = True
     """Whether a class's logit is the same whatever other classes it competes with."""
+    joins_encoders: ClassVar[bool] = False
+    """Whether its backbone may be `A+B`."""
     needs_gate: ClassVar[bool] = True
     """Whether it leaves it to others to give named classes a fair chance beside the seen ones."""
 

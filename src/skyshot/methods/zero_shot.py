@@ -41,6 +41,7 @@ class ZeroShot(Head):
 
     settings_class = ZeroShotSettings
     learns = False
+    joins_encoders = True
     needs_gate = False
 
     def fit(self, examples: Examples, seed: int) -> None:

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from skyshot.encoders.opening import open_encoder
+from skyshot.methods.gate import Gate
 from skyshot.model.recipe import Recipe
 
 Tensors = dict[str, Tensor]
+
+RELEASED_GATE = Gate(start=-0.3, by_name=0.7, by_doubt=7.0, most_lost=0.6)
 
 
 def migrate(old: dict[str, Any], tensors: Tensors, moved: str | None) -> tuple[dict[str, Any], Tensors]:
@@ -28,6 +31,7 @@ def migrate(old: dict[str, Any], tensors: Tensors, moved: str | None) -> tuple[d
         if second and (width := _repeated_embedding_width(tensors["standardiser.mean"])):
             pieces = len(open_encoder(specs[0]).layout.later_pieces(old["settings"]["skip"])) + 2
             tensors, specs[1] = _without_repeat(tensors, width, pieces), replace(specs[1], inner_layers=False)
+        tensors["gains"] = torch.ones(len(specs))
     now, trained = old["rendering"], old["training_rendering"]
     trained_display = {key: trained[key] for key in ("bands", "scale")}
     new = {
@@ -50,8 +54,11 @@ def migrate(old: dict[str, Any], tensors: Tensors, moved: str | None) -> tuple[d
 
 
 def _renamed(tensors: Tensors) -> Tensors:
-    names = {"remembered": "exemplars", "remembered_sureness": "exemplar_top_scores"}
-    renamed = {names.get(name, name): tensor for name, tensor in tensors.items()}
+    renamed = dict(tensors)
+    renamed["exemplars"], top_scores = renamed.pop("remembered"), renamed.pop("remembered_sureness")
+    renamed["exemplar_doubts"] = top_scores.mean() - top_scores
+    renamed["usual_top_scores"] = torch.full_like(tensors["bias"], top_scores.mean().item())
+    renamed["gate_weights"] = torch.tensor(RELEASED_GATE)
     renamed["temperature"] = 1 / renamed.pop("sharpness")
     return renamed
 

@@ -12,6 +12,7 @@ from skyshot.datasets.classes import ClassInfo, check_classes
 from skyshot.datasets.pixel_labels import Mark, PixelLabels
 from skyshot.datasets.training_places import TrainingPlaces
 from skyshot.encoders.image import EncoderSpec
+from skyshot.encoders.joining import members
 from skyshot.encoders.opening import open_encoder
 from skyshot.encoders.text import TextEncoder
 from skyshot.features.extractor import Extractor
@@ -49,10 +50,10 @@ class PixelFitter:
     ) -> None:
         kept = {key: value for key, value in recipe.settings.items() if key != "second_encoder"}
         self.recipe, self.imagery = (
-            replace(recipe, speed="exact", settings=kept),
+            replace(recipe, backbone=recipe.first_encoder, speed="exact", settings=kept),
             replace(imagery, ground=None),
         )
-        self.extractor = Extractor([open_encoder(EncoderSpec(recipe.backbone))], display)
+        self.extractor = Extractor([open_encoder(EncoderSpec(recipe.first_encoder))], display)
         encoder = TokenEncoder.of(self.extractor.encoders)
         self.text = TextEncoder(encoder.encoder.backbone)
         self.pixels = PixelImagery.of(scenes[0], overviews[0].units, display)
@@ -117,9 +118,11 @@ def works_by_the_pixel(recipe: Recipe) -> bool:
     """Whether the method and the backbone can make a pixel model. Others score only whole chips."""
     if recipe.method not in PIXEL_METHODS:
         return False
-    encoder = TokenEncoder.of([open_encoder(EncoderSpec(recipe.backbone))])
+    encoder = TokenEncoder.of([open_encoder(EncoderSpec(first := recipe.first_encoder))])
     if not encoder.side:
-        log.info(f"{recipe.backbone} is not a vision transformer of CLIP's kind, so it classifies tiles.")
+        log.info(f"{first} is not a vision transformer of CLIP's kind, so it classifies tiles.")
+    elif len(members(recipe.backbone)) > 1:
+        log.info(f"A pixel model reads {first} alone. With `tile=`, all of {recipe.backbone} is read.")
     return bool(encoder.side)
 
 

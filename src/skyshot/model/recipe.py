@@ -6,7 +6,8 @@ from typing import Any
 
 from skyshot.datasets.classes import ClassInfo
 from skyshot.encoders.image import EncoderSpec
-from skyshot.encoders.opening import open_encoder, second_encoder_spec
+from skyshot.encoders.joining import has_text_tower, members
+from skyshot.encoders.opening import encoder_spec, open_encoder
 from skyshot.encoders.weights import DEFAULT_BACKBONE
 from skyshot.features.extractor import Extractor
 from skyshot.imagery.display import Display
@@ -47,6 +48,20 @@ class Recipe:
             raise UsageError(f"The seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.speed not in (None, *SPEEDS):
             raise unknown("speed", str(self.speed), SPEEDS)
+        if len(names := members(self.backbone)) > 1 and not self.head_class.joins_encoders:
+            raise UsageError(
+                f"{self.method} adapts one encoder, and {self.backbone} joins {len(names)}. "
+                f"Choose one of them, or the method {DEFAULT_METHOD}."
+            )
+        if len(names) > 1 and not has_text_tower(names[0]):
+            raise UsageError(
+                f"{self.backbone} has no text tower for class names. Join {DEFAULT_BACKBONE} too."
+            )
+
+    @property
+    def first_encoder(self) -> str:
+        """The backbone, or the first of those that it joins. Work by the pixel reads no other."""
+        return members(self.backbone)[0]
 
     @property
     def head_class(self) -> type[Head]:
@@ -66,12 +81,16 @@ class Recipe:
 
     def encoder_specs(self, tile: int | None = None) -> list[EncoderSpec]:
         """The encoders for chips of this side."""
-        specs = [EncoderSpec(self.backbone)]
+        (first, *others), inner_layers = members(self.backbone), "layers" in self.head_class.reads
+        specs = [EncoderSpec(first)]
         if self.speed == "fast":
             scale = SMALL_CHIPS_SCALE if _is_small(tile) else LARGE_CHIPS_SCALE
-            specs = [EncoderSpec(self.backbone, input_scale=scale, last_patches=False)]
+            specs = [EncoderSpec(first, input_scale=scale, last_patches=False)]
+        # Without a text tower, an encoder can tell nothing by names alone.
+        joined = [name for name in others if self.head_class.learns or has_text_tower(name)]
+        specs += [replace(encoder_spec(name), joined=True) for name in joined]
         if second := self.full_settings().second_weights:
-            specs.append(replace(second_encoder_spec(second), inner_layers="layers" in self.head_class.reads))
+            specs.append(replace(encoder_spec(second), inner_layers=inner_layers))
         return specs
 
     def extractor(self, display: Display, tile: int | None = None) -> Extractor:

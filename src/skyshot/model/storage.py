@@ -14,6 +14,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from skyshot.encoders.image import ImageEncoder
+from skyshot.encoders.joining import members
 from skyshot.encoders.opening import open_encoder
 from skyshot.features.extractor import Extractor
 from skyshot.methods.head import FeatureSpace, restore_head
@@ -47,9 +48,7 @@ def load_model(
     """`backbone` says where the same weights are now. `settings` changes those that act at prediction."""
     about, tensors = _read(Path(path), backbone)
     recipe = _recipe(path, about, backbone, settings or {})
-    names = recipe.backbone, recipe.full_settings().second_weights
-    arguments = "`backbone=`", f'`settings={{"{recipe.head_class.settings_class.second_encoder_key}": NAME}}`'
-    encoders = [_encoder(path, *each) for each in zip(about.encoders, names, arguments, strict=False)]
+    encoders = _encoders(path, about, recipe, backbone)
     shared: dict[str, Any] = {
         "recipe": recipe,
         "extractor": Extractor(encoders, about.display, recipe.head_class.reads),
@@ -105,11 +104,12 @@ def _content(model: Model) -> tuple[str, dict[str, Tensor]]:
 
 
 def _recipe(path: object, about: Metadata, backbone: str | None, changes: Mapping[str, Any]) -> Recipe:
-    first, *second = (each.spec.weights for each in about.encoders)
+    own = _backbone_names(about)
+    second = [each.spec.weights for each in about.encoders[len(own) :]]
     try:
         asked = about.shots, about.seed, about.reading, about.speed, about.asked_classes
         stored = Recipe(
-            about.method, backbone or first, about.settings, *asked, multi_label=about.multi_label
+            about.method, backbone or "+".join(own), about.settings, *asked, multi_label=about.multi_label
         )
     except UsageError as error:
         raise SkyshotError(f"{path} needs a newer skyshot: {error} Upgrade skyshot.") from error
@@ -121,6 +121,24 @@ def _recipe(path: object, about: Metadata, backbone: str | None, changes: Mappin
             f"{fixed[0]} cannot change after the fit. These can: {', '.join(changeable) or 'none'}."
         )
     return replace(stored, settings={**stored.settings, **moved, **changes})
+
+
+def _backbone_names(about: Metadata) -> list[str]:
+    first, *others = (each.spec for each in about.encoders)
+    return [first.weights, *(each.weights for each in others if each.joined)]
+
+
+def _encoders(path: object, about: Metadata, recipe: Recipe, moved: str | None) -> list[ImageEncoder]:
+    own = _backbone_names(about)
+    # A model may have had no use for the last of the encoders that it was given.
+    names = members(moved)[: len(own)] if moved else own
+    if len(names) < len(own):
+        raise UsageError(f"{path} joins {len(own)} encoders. Give them all, as in {'+'.join(own)}.")
+    places = [(name, "`backbone=`") for name in names]
+    if second := recipe.full_settings().second_weights:
+        key = recipe.head_class.settings_class.second_encoder_key
+        places.append((second, f'`settings={{"{key}": NAME}}`'))
+    return [_encoder(path, stored, *place) for stored, place in zip(about.encoders, places, strict=False)]
 
 
 def _encoder(path: object, stored: StoredEncoder, name: str, argument: str) -> ImageEncoder:

@@ -6,10 +6,15 @@ from rich.table import Table
 
 from skyshot.datasets.labelled import Labelled
 from skyshot.datasets.multi_labelled import MultiLabelled
+from skyshot.encoders.joining import members
 from skyshot.methods import DEFAULT_METHOD, METHODS, method_named
+from skyshot.model.chip_model import ChipModel
+from skyshot.model.model import Model
 from skyshot.model.review import Review
 from skyshot.report.terminal import table
 from skyshot.support.errors import some
+
+POOR_ACCURACY = 85
 
 
 def classes_table(data: Labelled | MultiLabelled, shots: int | None = None) -> Table:
@@ -63,6 +68,13 @@ def settings_table(method: str) -> Table:
     return table(
         ["setting", "default", "meaning"], ((k, f.default, f.description) for k, f in fields.items())
     )
+
+
+def could_do_better(model: Model) -> bool:
+    """Whether a fit on chips gets many left-out images wrong, and has only one encoder."""
+    accuracy = model.review and model.review.accuracy
+    is_poor = isinstance(accuracy, float) and accuracy < POOR_ACCURACY
+    return is_poor and isinstance(model, ChipModel) and len(members(model.recipe.backbone)) == 1
 
 
 def review_lines(review: Review, most: int = 8) -> list[str]:

@@ -20,7 +20,7 @@ STATISTICS = ("mean", "std")
 
 @dataclass(frozen=True)
 class Descriptors:
-    """Of each encoder, the embedding and some statistics of the last block's patches."""
+    """The embedding, and some statistics of the patches of each encoder's last block."""
 
     extractor: Extractor
     keep_whole: bool
@@ -45,9 +45,8 @@ class Descriptors:
         return torch.from_numpy(table)
 
     def _parts(self, features: Features) -> list[Tensor]:
-        parts = []
+        parts = [F.normalize(features.embedding, dim=1)]
         for encoder, outputs in zip(self.extractor.encoders, features.outputs, strict=True):
-            parts.append(F.normalize(outputs["embedding"], dim=1))
             if encoder.layout.pieces:
                 parts += [encoder.layout.by_block(outputs["layers"], each)[-1] for each in STATISTICS]
         return parts

@@ -46,7 +46,7 @@ class PlaceCollection:
     skipped: Sequence[str] = ()
 
     def __init__(self, scenes: Sequence[SceneLike], recipe: Recipe) -> None:
-        self.encoder = TokenEncoder.of([open_encoder(EncoderSpec(recipe.backbone))])
+        self.encoder = TokenEncoder.of([open_encoder(EncoderSpec(recipe.first_encoder))])
         if not self.encoder.side:
             raise UsageError(
                 f"Places in a scene need a vision transformer of CLIP's kind, and {recipe.backbone} is not "

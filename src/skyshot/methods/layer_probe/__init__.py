@@ -21,6 +21,9 @@ from skyshot.methods.layer_probe.self_training import self_train
 EXEMPLARS = 256
 # The probe's top score for a seen class when it has one example of each, and none can be left out.
 ONE_SHOT_TOP_SCORE = 0.35
+# A class's usual top score counts this many images of the mean over all classes beside its own.
+POOLING = 2
+GATE = gate.Gate(start=-1.4, by_name=1.0, by_doubt=9.0, most_lost=0.22)
 
 
 class LayerProbe(LayerHead):
@@ -33,8 +36,12 @@ class LayerProbe(LayerHead):
     mean_embedding: Tensor
     exemplars: Tensor
     """The embeddings of some training images."""
-    exemplar_top_scores: Tensor
-    """Their top scores when left out."""
+    exemplar_doubts: Tensor
+    """How much lower than usual their top scores were when left out."""
+    usual_top_scores: Tensor
+    """Of each class's images when left out."""
+    gate_weights: Tensor
+    """They are kept, so that a model answers alike whatever becomes of `GATE`."""
 
     def __init__(self, space: FeatureSpace, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(space, settings, seen)
@@ -42,9 +49,11 @@ class LayerProbe(LayerHead):
             "temperature": (),
             "mean_embedding": (space.width,),
             "exemplars": (EXEMPLARS, space.width),
-            "exemplar_top_scores": (EXEMPLARS,),
+            "exemplar_doubts": (EXEMPLARS,),
+            "usual_top_scores": (len(seen),),
         }.items():
             self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("gate_weights", torch.tensor(GATE))
 
     def fit(self, examples: Examples, seed: int) -> None:
         rows, count = _training_rows(examples, seed), len(examples.targets)
@@ -53,12 +62,13 @@ class LayerProbe(LayerHead):
         counts = targets.bincount()
         # A class of many images would otherwise win the close calls.
         balance = (counts.float().median() / counts)[targets].clamp(max=10)
-        ridge, embeddings = self._regress(examples.features, rows, balance)
+        one_hot = F.one_hot(targets).float()
+        ridge, embeddings = self._regress(examples.features, rows, balance, one_hot, groups)
 
         # The names give a first answer, and the regression learns what they get wrong.
         self.mean_embedding = balance @ embeddings / balance.sum()
         text = self._seen_text()
-        one_hot, by_name = F.one_hot(targets).float(), (embeddings - self.mean_embedding) @ text.T
+        by_name = (embeddings - self.mean_embedding) @ text.T
         probe, explained = ridge.left_out(torch.cat([one_hot, by_name], dim=1), groups).chunk(2, dim=1)
         unexplained = by_name - explained
 
@@ -80,9 +90,14 @@ class LayerProbe(LayerHead):
         scores = probe + weight * unexplained
         self.left_out = LeftOut(images[judged], (scores[judged] / temperature).softmax(dim=1))
         top_scores = gate.top_score(scores, len(self.seen)).where(judged, ONE_SHOT_TOP_SCORE)
+        # Views of one image are no more evidence than the image.
+        first = given & (rows < count)
+        own, pooled = one_hot[first].T, POOLING * top_scores[first].mean()
+        self.usual_top_scores = (own @ top_scores[first] + pooled) / (own.sum(dim=1) + POOLING)
+        doubts = (self.usual_top_scores[scores.argmax(dim=1)] - top_scores).where(judged, 0)
         kept = given.nonzero()[:, 0]
         kept = kept[torch.arange(EXEMPLARS) % len(kept)]
-        self.exemplars, self.exemplar_top_scores = embeddings[kept], top_scores[kept]
+        self.exemplars, self.exemplar_doubts = embeddings[kept], doubts[kept]
 
     def signature(self, features: Features) -> Tensor:
         """Not standardised, since that would hide how far off an image lies."""
@@ -91,7 +106,7 @@ class LayerProbe(LayerHead):
 
     def doubt(self, features: Features, positions: Tensor) -> Tensor:
         own = self.scores(features).gather(1, positions[:, None])
-        return self.exemplar_top_scores.mean() - gate.top_score(own, len(self.seen))
+        return self.usual_top_scores.mean() - gate.top_score(own, len(self.seen))
 
     def scorer(self, classes: Sequence[ClassInfo]) -> Scorer:
         matches = match_classes(classes, self.seen)
@@ -113,14 +128,15 @@ class LayerProbe(LayerHead):
             return lambda features: by_text(features.embedding, named_text)
         seen_text = self._text(seen if all(each.name for each in seen) else [])
 
-        def odds(embedding: Tensor, top_score: Tensor) -> Tensor:
-            doubt = self.exemplar_top_scores.mean() - top_score
-            return gate.named_odds(by_text(embedding, seen_text), by_text(embedding, named_text), doubt)
+        own_gate, usual = gate.Gate(*self.gate_weights.tolist()), self.usual_top_scores[columns]
+
+        def odds(embedding: Tensor, doubt: Tensor) -> Tensor:
+            return own_gate.named_odds(by_text(embedding, seen_text), by_text(embedding, named_text), doubt)
 
         # The exemplars are of all the seen classes, and say nothing of a choice among only some.
         whole = len(seen) == len(self.seen)
         correction = (
-            gate.correction(odds(self.exemplars, self.exemplar_top_scores), len(named) / len(classes))
+            own_gate.correction(odds(self.exemplars, self.exemplar_doubts), len(named) / len(classes))
             if whole
             else 0.0
         )
@@ -128,7 +144,8 @@ class LayerProbe(LayerHead):
 
         def joint(features: Features) -> Tensor:
             embedding, scores = features.embedding, probe(features)
-            named_odds = odds(embedding, gate.top_score(scores, len(self.seen))) - correction
+            doubt = usual[scores.argmax(dim=1)] - gate.top_score(scores, len(self.seen))
+            named_odds = odds(embedding, doubt) - correction
             return gate.share(scores / self.temperature, by_text(embedding, named_text), named_odds)[:, order]
 
         return joint

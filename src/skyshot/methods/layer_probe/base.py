@@ -16,6 +16,7 @@ from skyshot.imagery.views import View
 from skyshot.methods.head import FeatureSpace, Head
 from skyshot.methods.layer_probe.pieces import Standardiser
 from skyshot.methods.layer_probe.ridge import Ridge
+from skyshot.methods.layer_probe.shares import MOST_ROWS, choose_shares, name_factors
 from skyshot.methods.settings import Settings
 from skyshot.methods.zero_shot import class_features
 from skyshot.support.progress import progress
@@ -47,18 +48,23 @@ class LayerHead(Head):
 
     settings_class: ClassVar[type[Settings]] = LayerProbeSettings
     reads = ("layers", "embedding")
+    joins_encoders = True
     settings: LayerProbeSettings
     weights: Tensor
     bias: Tensor
     name_weights: Tensor
+    gains: Tensor
+    """Each encoder's say in the regression, as a multiple of its share of the pieces."""
 
     def __init__(self, space: FeatureSpace, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(space, settings, seen)
-        widths = [width for layout in space.layouts for width in (*self._widths(layout), layout.width)]
+        self.piece_widths = [[*self._widths(layout), layout.width] for layout in space.layouts]
+        widths = [width for own in self.piece_widths for width in own]
         self.standardiser = Standardiser(widths)
         self.register_buffer("weights", torch.zeros(sum(widths), len(seen)))
         self.register_buffer("bias", torch.zeros(len(seen)))
         self.register_buffer("name_weights", torch.zeros(space.width, len(seen)))
+        self.register_buffer("gains", torch.ones(len(space.layouts)))
 
     def _widths(self, layout: FeatureLayout) -> list[int]:
         return [piece.width for piece in layout.later_pieces(self.settings.skip)]
@@ -72,7 +78,7 @@ class LayerHead(Head):
         return torch.cat(parts, dim=1, out=out)
 
     def representation(self, features: Features) -> Tensor:
-        return self.standardiser(self._pieces(features))
+        return self._weighted(self.standardiser(self._pieces(features)))
 
     def training_views(self, targets: Sequence[int], seed: int) -> list[View]:
         count = self.settings.views or min(USUAL_VIEWS, max(1, PICTURE_BUDGET // len(targets)))
@@ -83,7 +89,24 @@ class LayerHead(Head):
         by_name = F.normalize(features.embedding, dim=-1) @ self.name_weights
         return self.representation(features) @ self.weights + by_name + self.bias
 
-    def _regress(self, table: FeatureTable, rows: Tensor, weights: Tensor) -> tuple[Ridge, Tensor]:
+    def _by_encoder(self, standardised: Tensor) -> Sequence[Tensor]:
+        return standardised.split([sum(own) for own in self.piece_widths], dim=1)
+
+    @property
+    def _piece_shares(self) -> Tensor:
+        """Each encoder's share of the pieces, and so of the standardised features' squared length."""
+        return torch.tensor([len(own) for own in self.piece_widths]) / len(self.standardiser.widths)
+
+    def _weighted(self, standardised: Tensor) -> Tensor:
+        """Works in place."""
+        if len(self.gains) > 1:
+            for part, gain in zip(self._by_encoder(standardised), self.gains, strict=True):
+                part.mul_(gain.sqrt())
+        return standardised
+
+    def _regress(
+        self, table: FeatureTable, rows: Tensor, weights: Tensor, targets: Tensor, groups: Tensor
+    ) -> tuple[Ridge, Tensor]:
         """The factorised regression on these rows, and their unit embeddings. Only the anchors are held."""
         # Twice as many anchors as features span them all, and more would only cost.
         anchors = len(rows) if len(rows) <= MAX_ANCHORS else min(MAX_ANCHORS, 2 * len(self.weights))
@@ -102,13 +125,23 @@ class LayerHead(Head):
             for out, features in zip(pieces.split(ROWS_AT_ONCE), batches(0, anchors), strict=True):
                 self._pieces(features, out)
             self.standardiser.fit(pieces)
+            self.standardiser(pieces)
+            if len(self.gains) > 1:
+                parts = [F.normalize(part, dim=1) for part in self._by_encoder(pieces[:MOST_ROWS])]
+                first = slice(len(parts[0]))
+                shares = choose_shares(parts, targets[first], groups[first], self.settings.penalty)
+                self.gains = shares / self._piece_shares
             others = map(self.representation, batches(anchors, len(rows)))
-            return Ridge(self.standardiser(pieces), others, weights, self.settings.penalty), embeddings
+            return Ridge(self._weighted(pieces), others, weights, self.settings.penalty), embeddings
 
     def _text(self, classes: Sequence[ClassInfo]) -> Tensor:
         if not classes:
             return torch.zeros(0, self.space.width)
-        return class_features(self.space.text, classes, glossary=self.settings.glossary)
+        return self._by_share(class_features(self.space.text, classes, glossary=self.settings.glossary))
+
+    def _by_share(self, text: Tensor) -> Tensor:
+        factors = name_factors((self.gains * self._piece_shares)[: self.space.name_encoders])
+        return text * factors.repeat_interleave(torch.tensor(self.space.name_widths))
 
     def _seen_text(self) -> Tensor:
         """What sets each name apart from the others. A class without a name gets nothing."""

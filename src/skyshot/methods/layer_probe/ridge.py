@@ -53,6 +53,11 @@ class Ridge:
         return targets - errors / self.root_weights
 
 
+def kernel_root(x: Tensor) -> Tensor:
+    """A square matrix whose rows have the same products with each other as those of `x`."""
+    return cholesky(_lower_gram(x) + JITTER * torch.eye(len(x)))
+
+
 def _without_own_fit(u: Tensor, errors: Tensor) -> Tensor:
     """(I - u uᵀ)⁻¹ errors for a batch of groups, through the smaller of the two possible systems."""
     _, rows, anchors = u.shape

@@ -40,7 +40,9 @@ class MultiLabelProbe(MultiLabelHead, LayerHead):
         order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
         rows = torch.cat([view * count + order for view in range(len(examples.features) // count)])
         truth, groups = examples.targets[rows % count], examples.groups[rows % count]
-        ridge, embeddings = self._regress(examples.features, rows, torch.ones(len(rows)))
+        ridge, embeddings = self._regress(
+            examples.features, rows, torch.ones(len(rows)), truth.float(), groups
+        )
 
         # The names give a first answer, and the regression learns what they get wrong.
         mean, text = embeddings.mean(dim=0), self.settings.name_weight * self._apart(self.seen).T
@@ -63,7 +65,7 @@ class MultiLabelProbe(MultiLabelHead, LayerHead):
         """What sets each name apart from the background. A class without a name gets nothing."""
         text = torch.zeros(len(classes), self.space.width)
         if named := [at for at, each in enumerate(classes) if each.name]:
-            background = background_features(self.space.text).mean(dim=0)
+            background = self._by_share(background_features(self.space.text)).mean(dim=0)
             text[named] = self._text([classes[at] for at in named]) - background
         return text
 

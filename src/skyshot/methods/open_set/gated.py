@@ -11,8 +11,8 @@ from skyshot.methods import gate
 from skyshot.methods.head import Head, Scorer
 from skyshot.methods.open_set.prototypes import Prototypes, names_of
 
-# The layer probe's doubt, which the gate was set for, that one unit of log distance stands for.
-DOUBT_BY_DISTANCE = 0.2
+# The doubt is the log of how many times farther than usual an image lies from its likeliest seen class.
+GATE = gate.Gate(start=-0.3, by_name=0.7, by_doubt=1.4, most_lost=0.6)
 
 
 def gated_scorer(head: Head, prototypes: Prototypes, classes: Sequence[ClassInfo]) -> Scorer:
@@ -28,12 +28,12 @@ def gated_scorer(head: Head, prototypes: Prototypes, classes: Sequence[ClassInfo
 
     def odds(embedding: Tensor, excess: Tensor) -> Tensor:
         by_seen, by_named = (gate.name_logits(embedding, mean, text) for text in (seen_text, named_text))
-        return gate.named_odds(by_seen, by_named, DOUBT_BY_DISTANCE * excess)
+        return GATE.named_odds(by_seen, by_named, excess)
 
     # The exemplars are of all the seen classes, and say nothing of a choice among only some.
     training_odds = odds(prototypes.exemplars, prototypes.exemplar_excess)
     correction = (
-        gate.correction(training_odds, len(named) / len(classes)) if len(seen) == len(head.seen) else 0.0
+        GATE.correction(training_odds, len(named) / len(classes)) if len(seen) == len(head.seen) else 0.0
     )
 
     def joint(features: Features) -> Tensor:
