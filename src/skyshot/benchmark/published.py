@@ -10,7 +10,7 @@ from skyshot.methods import METHODS
 from skyshot.methods.schedules import TrainingSettings
 
 # A run that changes only these still tries to reproduce the published figure.
-SAME_METHOD = {*TrainingSettings.model_fields, "template", "glossary"}
+SAME_METHOD = {*TrainingSettings.model_fields, "template", "glossary", "prior_encoder"}
 
 
 class Published(NamedTuple):

@@ -17,7 +17,8 @@ from skyshot.methods.schedules import TrainingSettings
 from skyshot.methods.training import Loss
 from skyshot.support.progress import log
 
-DINO_V2 = "timm/vit_small_patch14_dinov2.lvd142m"
+# As the paper asks of B, it divides a picture into CLIP's patches, and it knows ships.
+SIGLIP_2 = "timm/ViT-B-16-SigLIP2"
 
 
 class ShipPromptSettings(TrainingSettings):
@@ -32,7 +33,7 @@ class ShipPromptSettings(TrainingSettings):
     prior: bool = Field(
         True, description="use the second encoder; without it Remote-Net reads CLIP's embedding"
     )
-    prior_encoder: str = Field(DINO_V2, description="B: a timm model, or any backbone")
+    prior_encoder: str = Field(SIGLIP_2, description="B: a timm model, or any backbone")
     prior_scale: Literal["unit", "raw"] = Field(
         "raw", description="B's output at unit length, or as it comes"
     )
