@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge as Reference
 
 from skyshot import Classifier, UsageError
 from skyshot.datasets.classes import ClassInfo
+from skyshot.methods.gate import Gate
 from skyshot.methods.layer_probe import base
 from skyshot.methods.layer_probe.calibration import calibrate
 from skyshot.methods.layer_probe.ridge import Ridge
@@ -182,3 +183,13 @@ def test_calibration_of_a_large_fit_sees_every_class():
     # Two classes are easy and eight are guesswork. Every fifth row would hold only the two.
     probe = 0.05 * torch.randn(50_000, 10) + torch.eye(10)[targets] * (targets % 5 == 0)[:, None]
     assert calibrate(probe, torch.zeros_like(probe), targets, 0)[1] > 1 / 8
+
+
+def test_a_wholly_doubted_image_is_left_to_the_names():
+    gate = Gate(start=0, by_name=1, by_doubt=1, most_lost=0.2, fallback=1)
+    gated, by_names = (
+        torch.tensor([[0.9, 0.1]]).log().expand(2, 2),
+        torch.tensor([[0.2, 0.8]]).log().expand(2, 2),
+    )
+    mixed = gate.with_fallback(gated, by_names, doubt=torch.tensor([-2.0, 3.0])).exp()
+    np.testing.assert_allclose(mixed, [[0.9, 0.1], [0.2, 0.8]], atol=1e-4)

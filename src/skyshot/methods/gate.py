@@ -14,6 +14,8 @@ from skyshot.methods.head import LOGIT_SCALE
 
 # The share of the training images' mean embedding that is taken off before names are scored.
 NAME_CENTRING = 0.25
+# The doubt at which names alone get half of the `fallback`, and how steeply their say rises there.
+FALLBACK_DOUBT, FALLBACK_SLOPE = 0.4, 5.0
 
 
 class Gate(NamedTuple):
@@ -27,6 +29,8 @@ class Gate(NamedTuple):
     most_lost: float
     """Of the training images, left out in turn, the named classes may take this much of their share of the
     class list. That holds the gate in place when the seen classes' names are codes, or mislead CLIP."""
+    fallback: float = 0.0
+    """The most say that names alone get, over all the classes, in an image that the head doubts."""
 
     def named_odds(self, seen_text: Tensor, named_text: Tensor, doubt: Tensor) -> Tensor:
         """For each image, from CLIP's logits and the head's doubt."""
@@ -38,6 +42,11 @@ class Gate(NamedTuple):
     def correction(self, training_odds: Tensor, named_share: float) -> float:
         """What to take off the log odds so that no more is lost than may be."""
         return max(0.0, training_odds.quantile(1 - self.most_lost * named_share).item())
+
+    def with_fallback(self, gated: Tensor, by_names: Tensor, doubt: Tensor) -> Tensor:
+        """Log probabilities. On imagery of another kind every image is doubted, and names know better."""
+        say = self.fallback * (FALLBACK_SLOPE * (doubt[:, None] - FALLBACK_DOUBT)).sigmoid()
+        return torch.logaddexp((-say).log1p() + gated, say.log() + by_names.log_softmax(dim=1))
 
 
 def top_score(scores: Tensor, trained_classes: int) -> Tensor:

@@ -17,7 +17,8 @@ from skyshot.methods.training import Loss, TrainedHead
 class ClipAdapterSettings(TrainingSettings):
     epochs: int | None = TrainingSettings.field("epochs", None)
     batch_size: int = TrainingSettings.field("batch_size", 32)
-    ratio: float = Field(0.2, ge=0, le=1, description="the adapter's share of the feature")
+    # The released code has ImageNet's 0.2. For satellite images the paper finds 0.6 to 0.8.
+    ratio: float = Field(0.6, ge=0, le=1, description="the adapter's share of the feature")
     template: str = template_field()
 
 

@@ -23,7 +23,7 @@ EXEMPLARS = 256
 ONE_SHOT_TOP_SCORE = 0.35
 # A class's usual top score counts this many images of the mean over all classes beside its own.
 POOLING = 2
-GATE = gate.Gate(start=-1.4, by_name=1.0, by_doubt=9.0, most_lost=0.22)
+GATE = gate.Gate(start=-1.4, by_name=1.0, by_doubt=9.0, most_lost=0.22, fallback=1.0)
 
 
 class LayerProbe(LayerHead):
@@ -143,10 +143,15 @@ class LayerProbe(LayerHead):
         order = torch.tensor([match is None for match in matches]).argsort(stable=True).argsort()
 
         def joint(features: Features) -> Tensor:
-            embedding, scores = features.embedding, probe(features)
+            embedding, every = features.embedding, self.scores(features)
+            scores, by_named = every[:, columns], by_text(embedding, named_text)
             doubt = usual[scores.argmax(dim=1)] - gate.top_score(scores, len(self.seen))
-            named_odds = odds(embedding, doubt) - correction
-            return gate.share(scores / self.temperature, by_text(embedding, named_text), named_odds)[:, order]
+            gated = gate.share(scores / self.temperature, by_named, odds(embedding, doubt) - correction)
+            if own_gate.fallback and len(seen_text):
+                by_names = torch.cat([by_text(embedding, seen_text), by_named], dim=1)
+                doubt = self.usual_top_scores.mean() - gate.top_score(every, len(self.seen))
+                gated = own_gate.with_fallback(gated, by_names, doubt)
+            return gated[:, order]
 
         return joint
 

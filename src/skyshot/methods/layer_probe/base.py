@@ -10,7 +10,6 @@ from pydantic import Field
 from torch import Tensor
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.encoders.image import FeatureLayout
 from skyshot.features.features import Features, FeatureTable
 from skyshot.imagery.views import View
 from skyshot.methods.head import FeatureSpace, Head
@@ -26,6 +25,8 @@ ROWS_AT_ONCE = 64
 # Views help most where images are few, which is also where they cost least.
 PICTURE_BUDGET = 1000
 USUAL_VIEWS = 4
+# The first encoder's early blocks give the texture, so a CLIP joined to it leaves out more of its own.
+JOINED_SKIP = 0.5
 
 
 class LayerProbeSettings(Settings):
@@ -58,7 +59,7 @@ class LayerHead(Head):
 
     def __init__(self, space: FeatureSpace, settings: LayerProbeSettings, seen: Sequence[ClassInfo]) -> None:
         super().__init__(space, settings, seen)
-        self.piece_widths = [[*self._widths(layout), layout.width] for layout in space.layouts]
+        self.piece_widths = [self._piece_widths(position) for position in range(len(space.layouts))]
         widths = [width for own in self.piece_widths for width in own]
         self.standardiser = Standardiser(widths)
         self.register_buffer("weights", torch.zeros(sum(widths), len(seen)))
@@ -66,14 +67,16 @@ class LayerHead(Head):
         self.register_buffer("name_weights", torch.zeros(space.width, len(seen)))
         self.register_buffer("gains", torch.ones(len(space.layouts)))
 
-    def _widths(self, layout: FeatureLayout) -> list[int]:
-        return [piece.width for piece in layout.later_pieces(self.settings.skip)]
+    def _piece_widths(self, encoder: int) -> list[int]:
+        """Of the later blocks' statistics, and then of the embedding."""
+        layout, least = self.space.layouts[encoder], JOINED_SKIP * (0 < encoder < self.space.name_encoders)
+        return [*(piece.width for piece in layout.later_pieces(max(least, self.settings.skip))), layout.width]
 
     def _pieces(self, features: Features, out: Tensor | None = None) -> Tensor:
         """The later blocks' statistics and the embedding of every encoder, joined."""
         parts = []
-        for layout, each in zip(self.space.layouts, features.outputs, strict=True):
-            skipped = each["layers"].shape[1] - sum(self._widths(layout))
+        for widths, each in zip(self.piece_widths, features.outputs, strict=True):
+            skipped = each["layers"].shape[1] - sum(widths[:-1])
             parts += [each["layers"][:, skipped:], each["embedding"]]
         return torch.cat(parts, dim=1, out=out)
 
