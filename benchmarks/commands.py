@@ -26,6 +26,13 @@ JOBS = {
     "predict, class names": ("predict images-1 --classes classes-{n}.csv", 10),
     "evaluate --report, images": (f"evaluate images-{{n}} {MODEL} --report out.html --overwrite", 20),
     "map, tiles": (f"map scene-{{n}}.tif {MODEL} -o out.tif --overwrite", 20),
+    "fit, pixels": ("fit scene-{n}.tif --labels points-{n}.csv -o out.safetensors --overwrite", 20),
+    "map, pixels": ("map scene-{n}.tif --model pixels.safetensors -o out.tif --overwrite", 20),
+    "map, pixels by names": ("map scene-{n}.tif --classes water,forest,town -o out.tif --overwrite", 20),
+    "sample": ("sample map-{n}.tif -o out.gpkg --overwrite", 20),
+    "assess": ("assess map-{n}.tif --reference map-{n}.tif --report out.html --overwrite", 20),
+    "find, images": ("find images-{n} --text river --top 5", 20),
+    "find, places": ("find scene-{n}.tif --text river --top 5", 20),
     "explain, images": (f"explain images-{{n}} {MODEL} -o out.png --overwrite", 1),
     "benchmark, images": ("benchmark few-shot images-{n} --shots 1 --seeds 1 -o out.json --overwrite", 20),
     "export": ("export model.safetensors -o out.onnx --overwrite", None),
@@ -44,7 +51,7 @@ RESULTS = Path(__file__).absolute().parent / "results" / "eurosat-few-shot.json"
 
 
 def prepare(data):
-    from mosaic import write_mosaic
+    from mosaic import write_mosaic, write_points
 
     from skyshot.datasets.layouts import open_dataset
 
@@ -57,10 +64,14 @@ def prepare(data):
             link.symlink_to(chip.source)
         if count in (20, 200):
             write_mosaic(Path(f"scene-{count}.tif"), chosen)
+            write_points(Path(f"points-{count}.csv"), chosen)
         if count in (10, 100):
             with Path(f"classes-{count}.csv").open("w", newline="") as file:
                 csv.writer(file).writerows([("label", "name"), *((n, f"field {n}") for n in range(count))])
     run("fit DATA --shots 1 -o model.safetensors", data, "first")
+    run("fit scene-20.tif --labels points-20.csv -o pixels.safetensors", data, "first")
+    for count in (20, 200):
+        run(f"map scene-{count}.tif --model pixels.safetensors -o map-{count}.tif", data, "first")
 
 
 def run(call, data, cache):

@@ -1,6 +1,6 @@
 """What reduced precision costs: accuracy in each number format, and the share of float32's labels it keeps.
 
-python benchmarks/reduced_precision.py DATA bfloat16|int8 [METHOD | pixels]...
+python benchmarks/reduced_precision.py DATA bfloat16|int8 [METHOD | best | pixels]...
 
 The format is used whichever this processor would choose. Both fits get the same shots.
 """
@@ -21,7 +21,8 @@ from skyshot.encoders import arithmetic
 SAMPLES = {"eurosat": (16, 40), "rsicd": (4, 12), "fgsc23": (8, 16)}
 SCENES = ("korea", "north-carolina", "zurich")
 SETTINGS = {"zero-shot": {}, "layer-probe": {"views": 1}}
-SHORT_TRAINING = {"views": 1, "epochs": 2}
+SHORT_TRAINING = {"views": 1, "epochs": 5}
+OWN_SAMPLES = {"frogdognet": ["rsicd"], "ship-prompt": ["fgsc23"]}
 
 
 def compare(name, fit, predict, truth):
@@ -46,9 +47,11 @@ def compare_chips(folder, method):
 
     def fit(precision):
         speed = "fast" if folder.name == "eurosat" else "exact"
-        model = Classifier(
-            method, settings=SETTINGS.get(method, SHORT_TRAINING), speed=speed, precision=precision
-        )
+        if method == "best":
+            model = Classifier(backbone="best", settings=SETTINGS["layer-probe"], precision=precision)
+        else:
+            settings = SETTINGS.get(method, SHORT_TRAINING)
+            model = Classifier(method, settings=settings, speed=speed, precision=precision)
         return (
             model.with_classes(train.classes)
             if method == "zero-shot"
@@ -80,7 +83,7 @@ def compare_pixels(folder):
 def main(root, number_format, *methods):
     arithmetic._quickest_on_cpu = lambda: number_format
     for method in methods or SETTINGS:
-        for name in SCENES if method == "pixels" else SAMPLES:
+        for name in SCENES if method == "pixels" else OWN_SAMPLES.get(method, SAMPLES):
             if method == "pixels":
                 compare_pixels(Path(root, "land-cover", name))
             else:

@@ -73,7 +73,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     method : a name that `skyshot methods` lists.
-    backbone : a short name, an open_clip hub id or a checkpoint.
+    backbone : a short name, an open_clip hub id, a checkpoint, "A+B" or "best".
     shots : how many images a class to draw for the fit. All of them by default.
     seed : decides that draw and the training.
     classes : the classes to choose among, seen or not: labels, or a class file.

@@ -9,10 +9,12 @@ import weakref
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from heads import features_of
 from miniature import COLOURS, TEXT, VIT, chip, make_backbone
+from safetensors.torch import save_file
 
 from skyshot import Classifier, UsageError
 from skyshot.encoders import arithmetic, kernels
@@ -144,6 +146,7 @@ def test_int8_keeps_the_first_token_and_the_mean_beside_outliers(reduced):
 def test_int8_does_not_overflow_on_avx2():
     """Rotated, these weights and inputs are all at their largest."""
     script = """
+import timm
 import torch
 from skyshot.encoders.arithmetic import number_format
 from skyshot.encoders.kernels import Int8Linear
@@ -168,3 +171,16 @@ def test_threads_soon_give_up_their_cores_unless_told_otherwise(given, spins):
         text=True,
     )
     assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
+
+
+def test_a_timm_tower_runs_in_bfloat16_and_not_in_int8(tmp_path, reduced):
+    torch.manual_seed(0)
+    architecture = "vit_medium_patch16_clip_224"
+    save_file(timm.create_model(architecture, num_classes=0).state_dict(), tmp_path / "b.safetensors")
+    encoder = open_encoder(EncoderSpec(f"timm/{architecture}={tmp_path / 'b.safetensors'}", "timm"))
+    pixels = np.stack([image.resize((224, 224)) for image in IMAGES[:3]])
+    quick = torch.from_numpy(encoder.encode(pixels)["layers"])
+    with precision("float32"):
+        exact = torch.from_numpy(encoder.encode(pixels)["layers"])
+    assert (error(quick, exact) > 1e-5) == (reduced == "bfloat16") and error(quick, exact) < 0.02
+    np.testing.assert_allclose(encoder.encode(pixels[:1])["layers"], quick[:1], atol=1e-4)

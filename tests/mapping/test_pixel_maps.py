@@ -300,3 +300,12 @@ def test_a_data_array_and_shapes_in_memory_give_the_files_map(mini, model, scene
     result = Classifier(backbone=mini).fit_scene(array, frame).map(array)
     np.testing.assert_array_equal(result.confidence, model.map(scene).confidence)
     assert result.rio.crs == UTM and result.rio.transform() == TEN_METRES
+
+
+def test_a_joined_backbone_maps_pixels_with_its_first_encoder(
+    model, mini, mini_resnet, scene, labels, caplog
+):
+    with caplog.at_level("INFO", "skyshot"):
+        joined = Classifier(backbone=f"{mini}+{mini_resnet}").fit_scene(scene, labels)
+    assert f"reads {mini} alone" in caplog.text
+    assert joined.map(scene).equals(model.map(scene))

@@ -27,7 +27,7 @@ class Index:
     ----------
     inputs : chips, as files, folders, PIL images or arrays. Or scenes, as rasters, products, addresses or
         xarray DataArrays. One file alone is a scene, and so are several of over 1024 × 1024 pixels each.
-    backbone : a short name, an open_clip hub id or a checkpoint.
+    backbone : a short name, an open_clip hub id, a checkpoint, "A+B" or "best".
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the inputs by default.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
@@ -124,7 +124,7 @@ def find(
     unlike : examples of what is not wanted, in the same forms.
     top : how many hits. By default every chip, or 20 places.
     crs : the coordinate system of shapes that state none.
-    backbone : a short name, an open_clip hub id or a checkpoint.
+    backbone : a short name, an open_clip hub id, a checkpoint, "A+B" or "best".
     bands : the bands for red, green and blue, such as (4, 3, 2), or a sensor. From the files by default.
     scale : the values to show as black and white. Fixed on the inputs by default.
     nodata : the value that marks a scene's fill, or "none" if every value is data. Found by default.
