@@ -52,37 +52,32 @@ def run_block(
 def _layers(block: Any) -> _Layers:
     attention = block.attn
     weight = attention.in_proj_weight
-    if reduced := {"bfloat16": _in_bfloat16, "int8": _in_int8}.get(layer_format(weight.shape[1])):
+    if reduced := _REDUCED.get(layer_format(weight.shape[1])):
         return prepared(weight, reduced, block)
     return _Layers(
         partial(F.linear, weight=weight, bias=attention.in_proj_bias), attention.out_proj, block.mlp
     )
 
 
-def _in_bfloat16(block: Any) -> _Layers:
+def _reduced(linear: Callable[..., Layer], attend: Callable[..., Tensor], block: Any) -> _Layers:
     attention, (first, gelu, second) = block.attn, block.mlp
     if isinstance(gelu, QuickGELU):  # It is swish between two factors, which go into the weights.
-        widen = Bfloat16Linear(first.weight * QUICK_GELU_SLOPE, first.bias * QUICK_GELU_SLOPE, "swish")
-        mlp = _chain(widen, Bfloat16Linear(second.weight / QUICK_GELU_SLOPE, second.bias))
+        widen = linear(first.weight * QUICK_GELU_SLOPE, first.bias * QUICK_GELU_SLOPE, "swish")
+        mlp = _chain(widen, linear(second.weight / QUICK_GELU_SLOPE, second.bias))
     else:
-        mlp = _chain(
-            Bfloat16Linear(first.weight, first.bias), gelu, Bfloat16Linear(second.weight, second.bias)
-        )
+        mlp = _chain(linear(first.weight, first.bias), gelu, linear(second.weight, second.bias))
     return _Layers(
-        Bfloat16Linear(attention.in_proj_weight, attention.in_proj_bias),
-        Bfloat16Linear(attention.out_proj.weight, attention.out_proj.bias),
+        linear(attention.in_proj_weight, attention.in_proj_bias),
+        linear(attention.out_proj.weight, attention.out_proj.bias),
         mlp,
-        attend_in_bfloat16,
+        attend,
     )
 
 
-def _in_int8(block: Any) -> _Layers:
-    attention, (first, gelu, second) = block.attn, block.mlp
-    return _Layers(
-        Int8Linear(attention.in_proj_weight, attention.in_proj_bias),
-        Int8Linear(attention.out_proj.weight, attention.out_proj.bias),
-        _chain(Int8Linear(first.weight, first.bias), gelu, Int8Linear(second.weight, second.bias)),
-    )
+_REDUCED = {
+    "bfloat16": partial(_reduced, Bfloat16Linear, attend_in_bfloat16),
+    "int8": partial(_reduced, Int8Linear, F.scaled_dot_product_attention),
+}
 
 
 def _chain(*layers: Layer) -> Layer:

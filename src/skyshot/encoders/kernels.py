@@ -4,6 +4,7 @@ Torch's operators for these are private, so `arithmetic` tries each one before i
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # How many channels one rotation mixes. More would round a little better, and cost more.
@@ -46,8 +47,8 @@ class Int8Linear:
     spreads each outlier over its neighbouring channels (Ashkboos et al. 2024, QuaRot).
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.bias, self.rotation = bias, _hadamard(ROTATED_CHANNELS)
+    def __init__(self, weight: Tensor, bias: Tensor, activation: str = "none") -> None:
+        self.bias, self.activation, self.rotation = bias, activation, _hadamard(ROTATED_CHANNELS)
         rotated = self._rotate(weight)
         # Without VNNI, two neighbouring products are added in 16 bits, and their sum must not overflow.
         steps = torch.maximum(_step(rotated), _step(rotated[:, ::2] + rotated[:, 1::2]))
@@ -60,19 +61,19 @@ class Int8Linear:
         mean = x[:, 1:].sum(dim=1, keepdim=True) / max(1, x.shape[1] - 1)
         # Not in float32: the order of its sums follows the batch, and later rounding would magnify that.
         fine = torch.cat([x[:, :1], mean], dim=1)
-        first_byte, first_steps = _round(fine)
+        first_byte, first_steps = _round(fine.clone())
         second_byte, second_steps = _round(fine - first_byte * first_steps)
         tokens, steps = _round(x.sub_(mean))
         y = _whole_product(torch.cat([first_byte, second_byte, tokens], dim=1), self.high)
         of_first, of_second, y = y.tensor_split([2, 4], dim=1)
         of_first += _whole_product(first_byte, self.low)
         fine = of_first * first_steps + of_second * second_steps + self.bias
-        y.mul_(steps).add_(fine[:, 1:])
+        torch.addcmul(fine[:, 1:], y, steps, out=y)
         y[:, 0] = fine[:, 0]
-        return y
+        return F.silu(y, inplace=True) if self.activation == "swish" else y
 
     def _rotate(self, x: Tensor) -> Tensor:
-        return (x.reshape(-1, ROTATED_CHANNELS) @ self.rotation).view(x.shape)
+        return product(x.reshape(-1, ROTATED_CHANNELS), self.rotation, None).view(x.shape)
 
 
 def _packed(whole: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
@@ -82,9 +83,9 @@ def _packed(whole: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
 
 
 def _round(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Int8 values, and each row's step."""
+    """Int8 values, and each row's step. `x` is overwritten."""
     steps = _step(x)
-    return (x / steps).round_().char(), steps
+    return x.div_(steps).round_().char(), steps
 
 
 def _whole_product(x: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
