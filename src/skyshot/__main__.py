@@ -1,3 +1,18 @@
+"""The `skyshot` program: the command line, in a process of its own."""
+
+import atexit
+import gc
+
 from skyshot.cli import main
 
-main()
+
+def run() -> None:
+    # Torch's import makes objects by the hundred thousand that never die. Searching them for garbage, as they
+    # are made and again at exit, took a third of a short command. Young garbage is still collected as usual.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+    main()
+
+
+if __name__ == "__main__":
+    run()
