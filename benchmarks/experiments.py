@@ -19,8 +19,12 @@ def methods(names):
 
 # The two papers' baselines, in the settings that each paper gives them.
 SHIP_BASELINES = f"{methods('coop cocoop')} --set context_tokens=16 --set context="
-PLAIN = methods("zero-shot layer-probe")
+AUTO = "--precision auto"
+BOTH = f"--backbone ViT-B/16 --backbone best {AUTO}"
+PLAIN = f"{methods('zero-shot layer-probe')} {BOTH}"
+DINO_SHIP = "--set prior_encoder=timm/vit_small_patch14_dinov2.lvd142m"
 ONE_PROMPT = "--method zero-shot --set 'template=a centered satellite photo of {}.'"
+THREE_SHOTS = "--shots 1 --shots 4 --shots 16"
 EUROSAT_16 = "base-to-new DATA/eurosat --shots 16"
 EUROSAT_4 = "base-to-new DATA/eurosat --shots 4 --backbone ViT-B/16 --backbone RN50"
 RSICD, FGSC = "base-to-new DATA/rsicd --shots 16", "base-to-new DATA/fgsc23 --shots 4"
@@ -31,45 +35,47 @@ TRANSFER = (
 UNIT_FROG = "--method frogdognet --set unit_alignment=true"
 SHORT_FROG = f"{UNIT_FROG} --set epochs=10"
 CLOSED = "few-shot DATA/eurosat --shots 16 --seeds 1"
-SHIP_ABLATION = f"{FGSC} --seeds 1 --method ship-prompt --set epochs=30"
-FROG_ABLATION = f"base-to-new DATA/rsicd --shots 4 --seeds 1 {UNIT_FROG}"
+SHIP_ABLATION = f"{FGSC} --seeds 1 --method ship-prompt {DINO_SHIP} --set epochs=30"
+FROG_ABLATION = "base-to-new DATA/rsicd --shots 4 --seeds 1 --method frogdognet"
 
 EXPERIMENTS = {
-    "eurosat-baselines": f"{EUROSAT_16} --seeds 1 "
-    + methods("coop cocoop clip-adapter prograd kgcoop applenet stylip tip-adapter frogdognet ship-prompt")
-    + " --set unit_alignment=true",
-    "eurosat-maple": f"{EUROSAT_16} --seeds 1 --method maple",
-    "eurosat-one-prompt": f"{EUROSAT_16} --seeds 1 {ONE_PROMPT}",
-    "eurosat-closed-set": f"{CLOSED} {methods('erm dann linear-probe')}",
-    "rsicd-frogdognet": f"{RSICD} --seeds 1 --method frogdognet",
-    "rsicd-frogdognet-unit": f"{RSICD} {UNIT_FROG}",
-    "fgsc23-ship-prompt": f"{FGSC} --method ship-prompt",
-    "rsicd-baselines": f"{RSICD} {methods('coop cocoop')}",
-    "eurosat-4-ship-prompt": f"{EUROSAT_4} --method ship-prompt {PLAIN}",
-    "rsicd-cross-dataset": f"cross-dataset {TRANSFER} {PLAIN} --method coop",
-    "fgsc23-baselines": f"{FGSC} {SHIP_BASELINES}",
-    "rsicd-alignment": f"{FROG_ABLATION} --sweep alignment=0,0.5",
-    "eurosat-4-baselines": f"{EUROSAT_4} {SHIP_BASELINES}",
-    "rsicd-domain": f"domain {TRANSFER} {PLAIN} {methods('coop erm dann')}",
-    "fgsc23-ablation": f"{SHIP_ABLATION} --sweep hierarchy=true,false --sweep prior=true,false",
-    "rsicd-no-fourier": f"{FROG_ABLATION} --set fourier=false",
-    "eurosat-clip-lora": f"{EUROSAT_16} --seeds 1 --method clip-lora --set epochs=3",
-    "rsicd-cross-dataset-frogdognet": f"cross-dataset {TRANSFER} {SHORT_FROG}",
-    "rsicd-domain-frogdognet": f"domain {TRANSFER} {SHORT_FROG}",
+    "eurosat-few-shot": f"few-shot DATA/eurosat {THREE_SHOTS} {BOTH}",
+    "rsicd-few-shot": f"few-shot DATA/rsicd {THREE_SHOTS} {BOTH}",
+    "fgsc23-few-shot": f"few-shot DATA/fgsc23 --shots 4 --shots 16 {BOTH}",
     "eurosat-base-to-new": f"{EUROSAT_16} {PLAIN}",
     "rsicd-base-to-new": f"{RSICD} {PLAIN}",
     "fgsc23-base-to-new": f"{FGSC} {PLAIN}",
-    "eurosat-no-glossary": f"{EUROSAT_16} {PLAIN} --set glossary=false",
-    "rsicd-no-glossary": f"{RSICD} {PLAIN} --set glossary=false",
-    "fgsc23-no-glossary": f"{FGSC} {PLAIN} --set glossary=false",
-    "eurosat-transductive": f"{EUROSAT_16} --transductive",
-    "eurosat-few-shot": "few-shot DATA/eurosat --shots 1 --shots 4 --shots 16",
-    "rsicd-few-shot": "few-shot DATA/rsicd --shots 1 --shots 4 --shots 16",
-    "eurosat-fast": "few-shot DATA/eurosat --shots 1 --shots 4 --shots 16 --speed fast",
-    "eurosat-base-to-new-fast": f"{EUROSAT_16} --speed fast",
-    "rsicd-fast": "few-shot DATA/rsicd --shots 16 --speed fast",
-    "fgsc23-fast": "few-shot DATA/fgsc23 --shots 16 --speed fast",
-    "fgsc23-few-shot": "few-shot DATA/fgsc23 --shots 4 --shots 16",
+    "eurosat-glossary": f"{EUROSAT_16} {BOTH} --set glossary=true",
+    "rsicd-glossary": f"{RSICD} {BOTH} --set glossary=true",
+    "fgsc23-glossary": f"{FGSC} {BOTH} --set glossary=true",
+    "rsicd-cross-dataset": f"cross-dataset {TRANSFER} {PLAIN} --sweep glossary=false,true",
+    "rsicd-domain": f"domain {TRANSFER} {PLAIN}",
+    "eurosat-transductive": f"{EUROSAT_16} --transductive {AUTO}",
+    "eurosat-fast": f"few-shot DATA/eurosat {THREE_SHOTS} --speed fast {AUTO}",
+    "eurosat-base-to-new-fast": f"{EUROSAT_16} --speed fast {AUTO}",
+    "rsicd-fast": f"few-shot DATA/rsicd --shots 16 --speed fast {AUTO}",
+    "fgsc23-fast": f"few-shot DATA/fgsc23 --shots 16 --speed fast {AUTO}",
+    "rsicd-frogdognet": f"{RSICD} --method frogdognet",
+    "rsicd-frogdognet-unit": f"{RSICD} {UNIT_FROG}",
+    "rsicd-alignment": f"{FROG_ABLATION} --sweep alignment=0,0.5",
+    "rsicd-no-fourier": f"{FROG_ABLATION} --set fourier=false",
+    "rsicd-cross-dataset-frogdognet": f"cross-dataset {TRANSFER} {SHORT_FROG}",
+    "rsicd-domain-frogdognet": f"domain {TRANSFER} {SHORT_FROG}",
+    "fgsc23-ship-prompt-dino": f"{FGSC} --method ship-prompt {DINO_SHIP}",
+    "fgsc23-ablation": f"{SHIP_ABLATION} --sweep hierarchy=true,false --sweep prior=true,false",
+    "eurosat-4-ship-prompt": f"{EUROSAT_4} --method ship-prompt {DINO_SHIP}",
+    "eurosat-baselines": f"{EUROSAT_16} --seeds 1 "
+    + methods("coop cocoop prograd kgcoop applenet stylip tip-adapter frogdognet ship-prompt")
+    + f" --set unit_alignment=true {DINO_SHIP}",
+    "eurosat-clip-adapter": f"{EUROSAT_16} --seeds 1 --method clip-adapter {AUTO}",
+    "eurosat-maple": f"{EUROSAT_16} --seeds 1 --method maple",
+    "eurosat-one-prompt": f"{EUROSAT_16} --seeds 1 {ONE_PROMPT}",
+    "eurosat-closed-set": f"{CLOSED} {methods('erm dann linear-probe')}",
+    "eurosat-4-baselines": f"{EUROSAT_4} {SHIP_BASELINES}",
+    "rsicd-baselines": f"{RSICD} {methods('coop cocoop')}",
+    "fgsc23-baselines": f"{FGSC} {SHIP_BASELINES}",
+    "rsicd-cross-dataset-baselines": f"cross-dataset {TRANSFER} --method coop",
+    "rsicd-domain-baselines": f"domain {TRANSFER} {methods('coop erm dann')}",
 }
 
 

@@ -16,7 +16,7 @@ from skyshot.model.evaluation import evaluate
 from skyshot.model.fitting import fit_model
 from skyshot.model.recipe import Recipe
 
-EPOCHS = 30
+COMMON = {"epochs": 30, "text_bias": 1, "prior_encoder": "timm/vit_small_patch14_dinov2.lvd142m"}
 CANDIDATES = {
     "raw, zero start": {"prior_scale": "raw", "zero_start": True},
     "raw, zero start, text bias 0.02": {"prior_scale": "raw", "zero_start": True, "text_bias": 0.02},
@@ -30,7 +30,7 @@ def main(folder):
     folds = [(base[0::2], base[1::2]), (base[1::2], base[0::2])]
     recipes = {"zero-shot": Recipe("zero-shot", settings={"glossary": False})}
     for name, settings in CANDIDATES.items():
-        recipes[name] = Recipe("ship-prompt", settings={"epochs": EPOCHS, "text_bias": 1, **settings})
+        recipes[name] = Recipe("ship-prompt", settings=COMMON | settings)
     for name, recipe in recipes.items():
         scores = []
         for fold in folds:
