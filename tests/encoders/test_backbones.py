@@ -203,9 +203,11 @@ def test_no_network_gives_one_clear_message(tmp_path, chips):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        hub["HF_HUB_ETAG_TIMEOUT"] = "2000000000"  # More than the system can wait for.
         command = [sys.executable, "-m", "skyshot", "predict", chips, "--classes", "a,b"]
         result = subprocess.run(command, env={**os.environ, **hub}, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
+    assert "refused" in result.stderr
     assert result.stderr.startswith("Error: Cannot download") and result.stderr.count("\n") == 1
     assert "--backbone" in result.stderr
 

@@ -15,7 +15,7 @@ from rasters import LABELS, mosaic, read_map, write_raster
 
 from skyshot import Classifier, UsageError
 from skyshot.encoders.precision import precision
-from skyshot.encoders.weights import OPENAI
+from skyshot.encoders.weights import find_weights
 from skyshot.model.chip_model import ChipModel
 from skyshot.model.recipe import Recipe
 
@@ -24,9 +24,8 @@ from skyshot.model.recipe import Recipe
 @precision("float32")
 def test_fast_equals_open_clip_at_a_smaller_size():
     image = chip("forest", 0, (64, 64))
-    model, _, preprocess = open_clip.create_model_and_transforms(
-        f"hf-hub:{OPENAI['ViT-B/16']}", force_image_size=160
-    )
+    folder = find_weights("ViT-B/16").file.parent
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}", force_image_size=160)
     # The others go first, and must not leave their features under the same key.
     *others, ours = (
         features_of(Recipe(speed=speed).encoder_specs(tile)[0], [image]).embedding

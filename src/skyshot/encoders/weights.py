@@ -12,6 +12,7 @@ from skyshot.support.cache import Cache
 from skyshot.support.errors import SkyshotError, UsageError, first_line, unknown
 
 DEFAULT_BACKBONE = "ViT-B/16"
+LONGEST_TIMEOUT_SECONDS = 24 * 3600
 CONFIG = "open_clip_config.json"
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
@@ -96,6 +97,7 @@ def download(repository: str, *choices: str) -> Path:
     """The first of some files that a Hugging Face repository has. A file already here costs no request."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import (
+        constants,
         errors,
         get_hf_file_metadata,
         hf_hub_download,
@@ -103,12 +105,15 @@ def download(repository: str, *choices: str) -> Path:
         try_to_load_from_cache,
     )
 
+    # The hub's HTTP library cannot connect with a timeout of weeks, which is how some mirrors say "never".
+    timeout = constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
     for file in choices:
         if isinstance(found := try_to_load_from_cache(repository, file), str):
             return Path(found)
     for file in choices:
         try:
-            get_hf_file_metadata(hf_hub_url(repository, file))  # Fails at once, where a download retries.
+            # This fails at once, where a download retries.
+            get_hf_file_metadata(hf_hub_url(repository, file), timeout=timeout)
             return Path(hf_hub_download(repository, file))
         except errors.RemoteEntryNotFoundError:
             continue
