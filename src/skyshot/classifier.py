@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -53,10 +53,9 @@ if TYPE_CHECKING:
     Scenes = SceneLike | Iterable[SceneLike]
 
 PathLike = str | os.PathLike[str]
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _in_own_precision(method: Method) -> Method:
+def _in_own_precision[Method: Callable[..., Any]](method: Method) -> Method:
     @wraps(method)
     def run(self: "Classifier", *arguments: Any, **keywords: Any) -> Any:
         with precision_of_run(self.precision):

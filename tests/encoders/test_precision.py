@@ -83,7 +83,7 @@ def test_narrow_towers_names_and_training_stay_in_float32(mini, tmp_path, reduce
 
     with precision("float32"):
         exact = results()
-    assert all(map(torch.equal, results(), exact))
+    assert all(map(torch.equal, results(), exact, strict=True))
 
 
 def test_a_model_moves_between_precisions(wide, chips, tmp_path, reduced):

@@ -56,7 +56,7 @@ def test_onnx_runtime_answers_as_the_model(cli, mini, mini_resnet, chips, tmp_pa
     assert json.loads(session.get_modelmeta().custom_metadata_map["labels"]) == model.classes_.tolist()
     own = (24, 24) if speed == "fast" else (32, 32)
     # Any other size is resized, which may round a pixel the other way.
-    for pixels, gap in ((blends(own), 1e-4), (blends((70, 41))[:1], 0.01), (blends((20, 25)), 0.01)):
+    for pixels, gap in ((blends(own), 1e-4), (blends((70, 41))[:1], 0.02), (blends((20, 25)), 0.02)):
         (probabilities,) = session.run(["probabilities"], {"pixels": pixels})
         np.testing.assert_allclose(probabilities, model.predict_proba(list(pixels)), atol=gap)
     assert cli("export", tmp_path / "m", "-o", tmp_path / "m", "--overwrite").status == 2

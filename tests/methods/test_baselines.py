@@ -81,10 +81,10 @@ def test_cocoop_adds_one_shift_to_every_token(build, features):
         close(logits[row], coop.scorer(CLASSES)(features)[row])
 
 
-def test_clip_adapter_blends_a_fifth_into_the_raw_feature(build, features):
+def test_clip_adapter_blends_three_fifths_into_the_raw_feature(build, features):
     method, x = build("clip-adapter"), features.embedding
     down, up = method.state_dict().values()
-    blended = embedded(0.8 * x + 0.2 * ((x @ down.T).relu() @ up.T).relu())
+    blended = embedded(0.4 * x + 0.6 * ((x @ down.T).relu() @ up.T).relu())
     assert down.shape == (16, 64)
     close(method.scorer(CLASSES)(features), clip_logits(method, blended, "a centered satellite photo of {}."))
 
@@ -236,7 +236,7 @@ def test_the_linear_probe_is_scikit_learns_regression(mini, chips, count):
     images = [chip.source for chip in data.chips]
     model = Classifier("linear-probe", backbone=mini, settings={"c": 0.5}).fit(images, data.targets)
     x = features_of(mini, data.chips).embedding.double()
-    expected = LogisticRegression(C=0.5).fit(x, data.targets).predict_proba(x)
+    expected = LogisticRegression(alpha=2).fit(x, data.targets).predict_proba(x)
     np.testing.assert_allclose(model.predict_proba(images), expected, atol=1e-4)
 
 

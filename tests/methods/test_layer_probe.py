@@ -10,8 +10,9 @@ from sklearn.linear_model import Ridge as Reference
 
 from skyshot import Classifier, UsageError
 from skyshot.datasets.classes import ClassInfo
+from skyshot.methods import layer_probe
 from skyshot.methods.gate import Gate
-from skyshot.methods.layer_probe import base
+from skyshot.methods.layer_probe import GATE, base
 from skyshot.methods.layer_probe.calibration import calibrate
 from skyshot.methods.layer_probe.ridge import Ridge
 from skyshot.methods.layer_probe.self_training import self_train
@@ -102,10 +103,17 @@ def test_seen_and_named_classes_compete_together(mini, named):
     assert model.add_classes([named]).score(*TEST) >= 0.9
 
 
-def test_seen_classes_with_codes_for_names_are_not_lost_to_a_named_one(mini):
+def test_seen_classes_with_codes_for_names_are_not_lost_to_a_named_one(mini, monkeypatch):
     codes = [ClassInfo(label, f"wb{n}") for n, label in enumerate(COLOURS)]
-    model = Classifier(backbone=mini, classes=codes).fit(*sample([6] * 4)).add_classes(["a river"])
-    assert model.score(*TEST) >= 0.8
+
+    def kept(**gate):
+        monkeypatch.setattr(layer_probe, "GATE", GATE._replace(**gate))
+        model = Classifier(backbone=mini, classes=codes).fit(*sample([6] * 4)).add_classes(["a river"])
+        return model.predict(TEST[0]) == TEST[1]
+
+    assert kept()[np.array(TEST[1]) != "river"].all()
+    # The name does describe the rivers, so only the gate's correction keeps them, and only just.
+    assert kept(fallback=0).mean() >= 0.8 > kept(fallback=0, most_lost=5).mean()
 
 
 def test_doubtful_images_stay_unlabelled(cli, mini, tmp_path):

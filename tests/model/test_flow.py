@@ -62,7 +62,7 @@ def test_transform_gives_other_estimators_the_same_features_fitted_or_not(mini, 
     plain = Classifier(backbone=mini)
     features = plain.transform(train)
     np.testing.assert_allclose(clone(plain).fit(chips).transform(train), features, atol=1e-6)
-    other = LogisticRegression(C=100).fit(features, [file.parent.name for file in train])
+    other = LogisticRegression(alpha=0.01).fit(features, [file.parent.name for file in train])
     assert other.score(plain.transform(test), [file.parent.name for file in test]) == 1
 
 
@@ -101,4 +101,4 @@ def test_every_public_parameter_is_documented():
     for name, member in {"Classifier": Classifier, **members}.items():
         if callable(member) and "_request" not in name:
             for parameter in set(inspect.signature(member).parameters) - {"self"}:
-                assert f"    {parameter} : " in member.__doc__, f"{name}({parameter})"
+                assert f"\n{parameter} : " in inspect.getdoc(member), f"{name}({parameter})"

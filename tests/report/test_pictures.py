@@ -44,7 +44,7 @@ def test_the_report_has_scikit_learns_figures_and_the_mistakes(report):
     page = report.read_text()
     truth, given = ["forest"] * 7 + ["river"] * 3, ["forest"] * 5 + ["river"] * 5
     for label, *figures, count in zip(
-        ["forest", "river"], *precision_recall_fscore_support(truth, given), strict=True
+        ["forest", "river"], *precision_recall_fscore_support(truth, given, average=None), strict=True
     ):
         cells = [
             cell.strip() for cell in re.search(f"<tr><td>{label}<td>(.*?)</tr>", page, re.S)[1].split("<td>")

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     margin: float | None
     """Half the 95% interval. None where the sample cannot support one."""
 
-    def times(self, factor: float) -> "Estimate":
+    def times(self, factor: float) -> Estimate:
         """Without the noise of arithmetic, which would take an accuracy past 100."""
         return Estimate(*(None if each is None else round(float(each * factor), 9) for each in self))
 

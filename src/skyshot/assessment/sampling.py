@@ -121,7 +121,9 @@ def _locate(strata: Strata, ranks: list[np.ndarray]) -> tuple[np.ndarray, np.nda
         for window, pixels in zip(strata.raster.windows(), strata.by_window, strict=True):
             values = None
             for stratum in np.flatnonzero(pixels):
-                first, last = np.searchsorted(ranks[stratum], before[stratum] + [0, pixels[stratum]])
+                first, last = np.searchsorted(
+                    ranks[stratum], before[stratum] + np.array([0, pixels[stratum]])
+                )
                 if last > first:
                     values = strata.read(window) if values is None else values
                     at = np.flatnonzero(values == stratum)[ranks[stratum][first:last] - before[stratum]]

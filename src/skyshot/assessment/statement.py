@@ -14,7 +14,7 @@ class Area(NamedTuple):
     margin: float | None
 
     @staticmethod
-    def of(figures: ClassAssessment) -> "Area":
+    def of(figures: ClassAssessment) -> Area:
         if figures.mapped_hectares is None:
             return Area(figures.mapped_pixels, figures.pixels, figures.pixels_margin)
         return Area(figures.mapped_hectares, figures.hectares, figures.hectares_margin)

@@ -89,7 +89,7 @@ class Strata:
     fitted_on: TrainingPlaces
 
     @staticmethod
-    def of(raster: ClassRaster) -> "Strata":
+    def of(raster: ClassRaster) -> Strata:
         fitted_on = TrainingPlaces.from_tag(raster.tags.get(TAG))
         windows, tallies, found = list(raster.windows()), [], set()
         with progress("Measuring the map", len(windows)) as advance:

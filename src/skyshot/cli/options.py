@@ -118,14 +118,14 @@ def weight_files(*backbones: str | None) -> list[str]:
 
 def open_model(
     file: Path | None,
-    classes: "ClassSpec | None",
+    classes: ClassSpec | None,
     added: str | None,
     backbone: str | None,
     settings: list[str] | None,
     speed: str | None = None,
     *,
     multi_label: bool = False,
-) -> "Model":
+) -> Model:
     if file is None and classes is None:
         raise UsageError("Give a fitted model with --model, or the class names with --classes.")
 

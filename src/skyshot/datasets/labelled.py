@@ -23,7 +23,7 @@ class Labelled:
     """How many of the chips, at the end, a model labelled."""
 
     @staticmethod
-    def of(chips: Iterable[Chip], labels: Iterable[str], classes: Sequence[ClassInfo]) -> "Labelled":
+    def of(chips: Iterable[Chip], labels: Iterable[str], classes: Sequence[ClassInfo]) -> Labelled:
         positions = {each.label: index for index, each in enumerate(classes)}
         return Labelled(list(chips), [positions[label] for label in labels], list(classes))
 
@@ -43,7 +43,7 @@ class Labelled:
             rows.setdefault(target, []).append(row)
         return rows
 
-    def with_guesses(self, guesses: "Labelled") -> "Labelled":
+    def with_guesses(self, guesses: Labelled) -> Labelled:
         """These chips, then those that a model labelled, among the classes that either has."""
         classes = list({each.label: each for each in [*self.present(), *guesses.present()]}.values())
         parts = self.among(classes), guesses.among(classes)
@@ -55,10 +55,10 @@ class Labelled:
         """The classes that have chips."""
         return [self.classes[target] for target in sorted(set(self.targets))]
 
-    def take(self, rows: Sequence[int]) -> "Labelled":
+    def take(self, rows: Sequence[int]) -> Labelled:
         return Labelled([self.chips[row] for row in rows], [self.targets[row] for row in rows], self.classes)
 
-    def among(self, classes: Sequence[ClassInfo]) -> "Labelled":
+    def among(self, classes: Sequence[ClassInfo]) -> Labelled:
         """The chips that belong to these classes, numbered by them."""
         matches = match_classes(self.classes, classes)
         kept = [
@@ -68,7 +68,7 @@ class Labelled:
         ]
         return Labelled([chip for chip, _ in kept], [target for _, target in kept], list(classes))
 
-    def narrowed(self, classes: Sequence[ClassInfo]) -> "Labelled":
+    def narrowed(self, classes: Sequence[ClassInfo]) -> Labelled:
         """As `among`, for a list that a user gave: says what is left out, and catches a misspelling."""
         kept, left = self.among(classes), labels_left_out(self.present(), classes)
         if left:
@@ -76,7 +76,7 @@ class Labelled:
             log.warning(f"Left out {count} images whose labels are not among the classes: {some(left)}.")
         return kept
 
-    def few_shot(self, shots: int, seed: int) -> "Labelled":
+    def few_shot(self, shots: int, seed: int) -> Labelled:
         """The same draw as the CoOp protocol makes from the same list and seed."""
         if shots < 1:
             raise UsageError(f"The number of shots must be at least 1, not {shots}.")
@@ -91,7 +91,7 @@ class Labelled:
         drawn = (draw.sample(rows, shots) if len(rows) >= shots else rows for rows in by_class.values())
         return self.take([row for rows in drawn for row in rows])
 
-    def split(self) -> tuple["Labelled", "Labelled"]:
+    def split(self) -> tuple[Labelled, Labelled]:
         """For data that comes unsplit: half of each class to train, a fifth unused, the rest to test."""
         draw, train, test = random.Random(0), [], []
         for rows in self.rows_by_class().values():

@@ -33,7 +33,7 @@ class MultiLabelled:
     @staticmethod
     def of(
         chips: Iterable[Chip], labels: Sequence[Sequence[str]], listed: Sequence[str] = ()
-    ) -> "MultiLabelled":
+    ) -> MultiLabelled:
         """From each chip's labels. Those `listed` are classes even if no chip has them."""
         written = list({*listed, *(label for own in labels for label in own)})
         spelling = dict(zip(written, one_spelling(written), strict=True))
@@ -51,10 +51,10 @@ class MultiLabelled:
         """The classes that some chip shows."""
         return [each for each, count in zip(self.classes, self.counts(), strict=True) if count]
 
-    def take(self, rows: Sequence[int]) -> "MultiLabelled":
+    def take(self, rows: Sequence[int]) -> MultiLabelled:
         return MultiLabelled([self.chips[row] for row in rows], self.targets[list(rows)], self.classes)
 
-    def among(self, classes: Sequence[ClassInfo]) -> "MultiLabelled":
+    def among(self, classes: Sequence[ClassInfo]) -> MultiLabelled:
         """Every chip, with those of its labels that are among these classes."""
         targets = np.zeros((len(self.chips), len(classes)), bool)
         for column, match in enumerate(match_classes(self.classes, classes)):
@@ -62,13 +62,13 @@ class MultiLabelled:
                 targets[:, match] = self.targets[:, column]
         return MultiLabelled(self.chips, targets, list(classes))
 
-    def narrowed(self, classes: Sequence[ClassInfo]) -> "MultiLabelled":
+    def narrowed(self, classes: Sequence[ClassInfo]) -> MultiLabelled:
         """As `among`, for a list that a user gave: says what is left out, and catches a misspelling."""
         if left := labels_left_out(self.present(), classes):
             log.warning(f"Left out the labels that are not among the classes: {some(left)}.")
         return self.among(classes)
 
-    def few_shot(self, shots: int, seed: int) -> "MultiLabelled":
+    def few_shot(self, shots: int, seed: int) -> MultiLabelled:
         """That many chips drawn for each class. They bring their other labels, so most classes get more."""
         rows, columns = self.targets.nonzero()
         pairs = Labelled([self.chips[row] for row in rows], columns.tolist(), self.classes)

@@ -17,7 +17,7 @@ class Parts:
     """The position of the feature that each part belongs to."""
 
     @staticmethod
-    def of(geometries: np.ndarray, owners: np.ndarray | None = None) -> "Parts":
+    def of(geometries: np.ndarray, owners: np.ndarray | None = None) -> Parts:
         owners = np.arange(len(geometries)) if owners is None else owners
         several = shapely.get_type_id(geometries) >= shapely.GeometryType.MULTIPOINT
         single = Parts(geometries, owners).take(
@@ -29,7 +29,7 @@ class Parts:
         return Parts.joined([single, Parts.of(inner, owners[several][at])])
 
     @staticmethod
-    def joined(several: Iterable["Parts"]) -> "Parts":
+    def joined(several: Iterable[Parts]) -> Parts:
         every = [Parts(np.empty(0, object), np.empty(0, int)), *several]
         return Parts(np.concatenate([p.shapes for p in every]), np.concatenate([p.owners for p in every]))
 
@@ -40,10 +40,10 @@ class Parts:
     def dimensions(self) -> np.ndarray:
         return shapely.get_dimensions(self.shapes)
 
-    def take(self, which: np.ndarray) -> "Parts":
+    def take(self, which: np.ndarray) -> Parts:
         return Parts(self.shapes[which], self.owners[which])
 
-    def moved(self, move: Callable[[np.ndarray], np.ndarray], step: float | None = None) -> "Parts":
+    def moved(self, move: Callable[[np.ndarray], np.ndarray], step: float | None = None) -> Parts:
         """With `move` applied to the corners. A straight edge bends, so it is first cut into steps."""
         shapes = self.shapes.copy()
         if step:
@@ -51,13 +51,13 @@ class Parts:
             shapes[long] = shapely.segmentize(shapes[long], step)
         return Parts.of(shapely.transform(shapes, move), self.owners)
 
-    def replaced(self, which: np.ndarray, shapes: Any) -> "Parts":
+    def replaced(self, which: np.ndarray, shapes: Any) -> Parts:
         """With other shapes for some parts. What is left of a polygon counts only if it has an area."""
         new = Parts.of(np.asarray(shapes, object), np.flatnonzero(which))
         new = new.take(new.dimensions == self.dimensions[new.owners])
         return Parts.joined([self.take(~which), Parts(new.shapes, self.owners[new.owners])])
 
-    def clipped(self, region: Any) -> "Parts":
+    def clipped(self, region: Any) -> Parts:
         """What lies in a region, as valid shapes. A polygon that crosses itself keeps both lobes."""
         bounds, (left, bottom, right, top) = shapely.bounds(self.shapes), region.bounds
         near = self.take(

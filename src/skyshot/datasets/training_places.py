@@ -54,7 +54,7 @@ class ScenePlaces(BaseModel):
         found[found] = np.searchsorted(self.edges(), cells, side="right") % 2 == 1
         return found
 
-    def coarser(self) -> "ScenePlaces":
+    def coarser(self) -> ScenePlaces:
         rows, columns = np.divmod(self.edges().reshape(-1, 2), self.width + 1)
         runs = _runs(rows[:, 0] // 2, columns[:, 0] // 2, (columns[:, 1] + 1) // 2, self.width)
         return self.model_copy(update={"cell": 2 * self.cell, "runs": runs})
@@ -68,13 +68,13 @@ class TrainingPlaces:
     scenes: tuple[ScenePlaces, ...] = ()
 
     @staticmethod
-    def of_pixels(columns: np.ndarray, rows: np.ndarray, grid: Grid, picture: str = "") -> "TrainingPlaces":
+    def of_pixels(columns: np.ndarray, rows: np.ndarray, grid: Grid, picture: str = "") -> TrainingPlaces:
         """Labelled pixels of a scene. `picture` identifies one that has no coordinate system."""
         columns, rows = (np.floor(each).astype(np.int64) for each in (columns, rows))
         return _of_runs(rows, columns, columns + 1, grid, picture)
 
     @staticmethod
-    def of_shapes(geometries: Sequence[Any], grid: Grid, picture: str = "") -> "TrainingPlaces":
+    def of_shapes(geometries: Sequence[Any], grid: Grid, picture: str = "") -> TrainingPlaces:
         """Points, lines and polygons in a scene's pixels. For a model of tiles, give the chips' boxes."""
         parts = Parts.of(np.array(geometries, object))
         lines, polygons = (parts.shapes[parts.dimensions == kind] for kind in (LINE, POLYGON))
@@ -91,11 +91,11 @@ class TrainingPlaces:
         return _of_runs(rows, starts, ends, grid, picture)
 
     @staticmethod
-    def joined(several: Iterable["TrainingPlaces"]) -> "TrainingPlaces":
+    def joined(several: Iterable[TrainingPlaces]) -> TrainingPlaces:
         return _bounded([scene for each in several for scene in each.scenes])
 
     @staticmethod
-    def from_tag(text: str | None) -> "TrainingPlaces":
+    def from_tag(text: str | None) -> TrainingPlaces:
         try:
             places = TrainingPlaces(_SCENES.validate_json(text or "[]"))
             for scene in places.scenes:
@@ -111,7 +111,7 @@ class TrainingPlaces:
         """JSON, in ASCII but for the names in `picture` and in a coordinate system."""
         return _SCENES.dump_json(self.scenes).decode()
 
-    def for_picture(self, picture: str) -> "TrainingPlaces":
+    def for_picture(self, picture: str) -> TrainingPlaces:
         """Without the places on other pictures. With no coordinate system, a grid cannot tell them apart."""
         return TrainingPlaces(tuple(scene for scene in self.scenes if scene.crs or scene.picture == picture))
 

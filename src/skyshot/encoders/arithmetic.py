@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,6 @@ from skyshot.encoders.precision import asked_precision, precision
 
 NumberFormat = Literal["float32", "bfloat16", "int8", "mixed"]
 Tower = Literal["image", "text"]
-Prepared = TypeVar("Prepared")
 
 # Raise this whenever the same key would give other numbers, so that old entries are never read.
 FEATURE_VERSION = 3
@@ -69,7 +68,7 @@ _prepared = WeakTensorKeyDictionary()
 _preparing = threading.Lock()
 
 
-def prepared(weight: Tensor, prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
+def prepared[Prepared](weight: Tensor, prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
     """`prepare(*arguments)`, made once and kept for as long as the frozen `weight` lives."""
     with _preparing:
         forms = _prepared.setdefault(weight, {})
@@ -130,7 +129,7 @@ def _works(layer: Callable[[Tensor, Tensor], Callable[[Tensor], Tensor]]) -> boo
     expected = F.linear(x, weight, bias := torch.arange(8.0))
     try:
         return bool((layer(weight, bias)(x) - expected).norm() < 0.02 * expected.norm())
-    except (AttributeError, RuntimeError):
+    except AttributeError, RuntimeError:
         return False
 
 

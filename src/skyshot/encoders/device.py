@@ -8,15 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
 from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from skyshot.support.errors import UsageError
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 MAX_WORKERS = 8
 LARGEST_BATCH = 128
@@ -63,7 +59,7 @@ def _jobs_in_flight(device: torch.device) -> int:
     return {"cpu": cores, "cuda": max(2, cores)}.get(device.type, 1)
 
 
-def parallel_map(
+def parallel_map[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], device: torch.device
 ) -> Iterator[Result]:
     """Map in order, with a few jobs in flight and never all of them in memory.

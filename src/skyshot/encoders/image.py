@@ -100,7 +100,7 @@ class Activations(NamedTuple):
     @staticmethod
     def from_intermediates(
         embedding: Tensor, maps: Sequence[Tensor], prefixes: Sequence[Tensor]
-    ) -> "Activations":
+    ) -> Activations:
         """From `forward_intermediates`, in timm and open_clip alike: NCHW maps and prefix tokens."""
         return Activations(
             embedding, [each.flatten(2).mT for each in maps], [each[:, 0] for each in prefixes]

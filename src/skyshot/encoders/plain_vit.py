@@ -37,7 +37,7 @@ def build_plain_vit(weights: Weights) -> Any:
         with safe_open(weights.file, "pt") as file:
             names = [name for name in file.keys() if name.startswith("visual.")]  # noqa: SIM118
             state = {name.removeprefix("visual."): file.get_tensor(name) for name in names}
-    except (SafetensorError, ValueError):  # open_clip reads other formats, and names what is wrong.
+    except SafetensorError, ValueError:  # open_clip reads other formats, and names what is wrong.
         return None
     if _shapes(state) != _shapes(visual.state_dict()):
         return None

@@ -29,14 +29,14 @@ class Features:
     def __len__(self) -> int:
         return len(next(iter(self.outputs[0].values())))
 
-    def __getitem__(self, rows: Rows) -> "Features":
+    def __getitem__(self, rows: Rows) -> Features:
         index = rows if isinstance(rows, slice | Tensor) else list(rows)
         return self._each(lambda values: values[index])
 
-    def to(self, device: torch.device | str) -> "Features":
+    def to(self, device: torch.device | str) -> Features:
         return self._each(lambda values: values.to(device))
 
-    def _each(self, change: Callable[[Tensor], Tensor]) -> "Features":
+    def _each(self, change: Callable[[Tensor], Tensor]) -> Features:
         outputs = [{name: change(values) for name, values in each.items()} for each in self.outputs]
         return Features(outputs, self.name_encoders)
 

@@ -37,7 +37,7 @@ class ArraySource(Source):
         self._place(array.shape[:2], crs, transform or Affine.identity(), layout.dtype)
 
     @staticmethod
-    def of(raster: Raster, name: str) -> "ArraySource":
+    def of(raster: Raster, name: str) -> ArraySource:
         return ArraySource(name, raster.values, raster.layout, valid=raster.valid)
 
     def stored(self, window: Window, shape: Shape | None = None, smooth: bool = False) -> Raster:

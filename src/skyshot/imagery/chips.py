@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +56,6 @@ class Chip:
         self.name = name or (str(source) if isinstance(self.source, Path) else "An image in memory")
         self.group = group
         self._raster = source if isinstance(source, Raster) else None
-        self._summary: Summary | None = None
         self._picture_digests: dict[Display, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,12 +69,6 @@ class Chip:
             raster = read_raster(self.source, self.name)
             _decoded.keep(self, raster)
         return raster
-
-    @property
-    def summary(self) -> Summary:
-        # On Python 3.11, cached_property would let only one thread at a time decode.
-        self._summary = self._summary or self._summarise()
-        return self._summary
 
     @property
     def digest(self) -> str:
@@ -98,7 +92,8 @@ class Chip:
             self._picture_digests[display] = pixels_digest(display.render(self.raster, self.name))
         return self._picture_digests[display]
 
-    def _summarise(self) -> Summary:
+    @cached_property
+    def summary(self) -> Summary:
         raster = self.raster
         height, width = raster.values.shape[:2]
         is_empty = raster.valid is not None and not raster.valid.any()

@@ -33,7 +33,7 @@ class Display:
     offset: int | None = None
     """Sentinel-2's offset in the values that the scale is for, where it is known."""
 
-    def overridden(self, options: ReadOptions) -> "Display":
+    def overridden(self, options: ReadOptions) -> Display:
         """What a user says of the images at hand replaces what the fit chose."""
         offset = None if options.scale else self.offset
         return Display(options.bands or self.bands, options.scale or self.scale, offset)

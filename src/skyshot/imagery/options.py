@@ -28,7 +28,7 @@ class ReadOptions:
         scale: str | Sequence[float] | None = None,
         any_resolution: bool = False,
         nodata: float | str | None = None,
-    ) -> "ReadOptions":
+    ) -> ReadOptions:
         """From values that may still be text, as on the command line."""
         return ReadOptions(parse_bands(bands), _parse_scale(scale), any_resolution, _parse_nodata(nodata))
 
@@ -41,7 +41,7 @@ def _parse_nodata(nodata: float | str | None) -> Nodata:
         return None
     try:
         return "none" if str(nodata).strip().lower() == "none" else float(nodata)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UsageError(
             f'Give a number, as in `nodata=-9999`, or `nodata="none"`; not {nodata!r}.'
         ) from None
@@ -52,7 +52,7 @@ def _parse_scale(scale: str | Sequence[float] | None) -> tuple[float, float] | N
         return None
     try:
         low, high = map(float, scale.split(",") if isinstance(scale, str) else scale)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         low = high = 0
     if not -math.inf < low < high < math.inf:
         raise UsageError(f"Give the values for black and white, as in `scale=(0, 3000)`; not {scale!r}.")

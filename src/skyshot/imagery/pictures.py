@@ -26,7 +26,7 @@ def unreadable(name: str, error: Exception) -> ImageError:
 def open_picture(path: Path) -> Image.Image | None:
     try:
         picture = Image.open(path, formats=PICTURE_FORMATS)
-    except (Image.UnidentifiedImageError, Image.DecompressionBombError):
+    except Image.UnidentifiedImageError, Image.DecompressionBombError:
         return None
     # Pillow would silently drop the low byte of a 16-bit PNG, and knows nothing of GDAL's sidecars.
     deep = picture.format == "PNG" and ";16" in str(picture.tile[0].args)

@@ -38,12 +38,12 @@ class ImageryProfile:
     """Of the values as they were shown."""
 
     @staticmethod
-    def of(units: str, layout: Layout, display: Display) -> "ImageryProfile":
+    def of(units: str, layout: Layout, display: Display) -> ImageryProfile:
         if display.bands:
             return ImageryProfile(units, band_count=len(layout.colours))
         return ImageryProfile(units, grey=layout.is_grey)
 
-    def relaxed(self, options: ReadOptions) -> "ImageryProfile":
+    def relaxed(self, options: ReadOptions) -> ImageryProfile:
         """Without the demands that the user's options answer."""
         profile = replace(self, band_count=None, grey=None) if options.bands else self
         profile = replace(profile, units=None, statistics=None) if options.scale else profile

@@ -40,21 +40,21 @@ class Raster:
         """Pixels × bands, without nodata."""
         return self.values.reshape(-1, len(self.numbers)) if self.valid is None else self.values[self.valid]
 
-    def hiding(self, hidden: np.ndarray) -> "Raster":
+    def hiding(self, hidden: np.ndarray) -> Raster:
         """The raster with these pixels as nodata too."""
         if not hidden.any():
             return self
         return replace(self, valid=~hidden if self.valid is None else self.valid & ~hidden)
 
-    def only(self, numbers: Sequence[int]) -> "Raster":
+    def only(self, numbers: Sequence[int]) -> Raster:
         return replace(self, values=self.bands(numbers), numbers=tuple(numbers))
 
-    def cut(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> "Raster":
+    def cut(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> Raster:
         valid = None if self.valid is None else self.valid[rows, columns]
         whole = valid is None or valid.all()
         return replace(self, values=self.values[rows, columns], valid=None if whole else valid)
 
-    def shifted(self, amount: float) -> "Raster":
+    def shifted(self, amount: float) -> Raster:
         """With an amount added to every value, as far as their type allows."""
         if not amount:
             return self

@@ -49,7 +49,7 @@ class Scene:
         bands = [(number, band[1:]) for number, band in self.source.bands.items()]
         return work_key(repr((self.source.stamp(), bands, self.layout, grid, self.fill, zones, self.shift)))
 
-    def shifted(self, amount: float) -> "Scene":
+    def shifted(self, amount: float) -> Scene:
         return Scene(self.source, self.fill, self.patches, self.shift + amount) if amount else self
 
     def read(self, window: Window, shape: Shape | None = None) -> Raster:

@@ -61,7 +61,7 @@ class Source(ABC):
     def ground(self, window: Window) -> float | None:
         return self.metres and self.metres * (window.width * window.height) ** 0.5
 
-    def only(self, numbers: Sequence[int], shown: Sequence[int] = ()) -> "Source":
+    def only(self, numbers: Sequence[int], shown: Sequence[int] = ()) -> Source:
         """The same source with fewer bands, on the finest grid among the `shown` ones and in their units."""
         require_bands(tuple(numbers), self.bands, self.name)
         fewer = copy.copy(self)
@@ -70,7 +70,7 @@ class Source(ABC):
         fewer._take_grid(fewer._shown)
         return fewer
 
-    def true_to(self, stored: Raster) -> "Source":
+    def true_to(self, stored: Raster) -> Source:
         """Without Sentinel-2's offset in its scaling, if these values show that it is already taken off."""
         scalings = {number: band.to_reflectance for number, band in self.bands.items() if band.to_reflectance}
         numbers = [each for each, (scale, add) in scalings.items() if np.isclose(add, -OFFSET * scale)]

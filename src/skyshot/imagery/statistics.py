@@ -34,13 +34,13 @@ class Statistics:
     """Some typical colours from dark to bright: the shown bands, and for chips then all the bands."""
 
     @staticmethod
-    def of_scenes(overviews: Iterable[tuple[str, Raster]], display: Display) -> "Statistics | None":
+    def of_scenes(overviews: Iterable[tuple[str, Raster]], display: Display) -> Statistics | None:
         parts = [_thinned(display.shown_values(each, name), PIXELS_A_SCENE) for name, each in overviews]
         pixels = np.concatenate(parts)
         return Statistics._of(pixels, pixels) if len(pixels) else None
 
     @staticmethod
-    def of_chips(chips: Iterable[tuple[str, Raster]], display: Display) -> "Statistics":
+    def of_chips(chips: Iterable[tuple[str, Raster]], display: Display) -> Statistics:
         parts, spectra = [], []
         for name, raster in chips:
             step = max(1, int((raster.values[..., 0].size / PIXELS_A_CHIP) ** 0.5))
@@ -53,7 +53,7 @@ class Statistics:
         return Statistics._of(np.concatenate(parts), np.array([each[:length] for each in spectra]))
 
     @staticmethod
-    def _of(pixels: np.ndarray, spectra: np.ndarray) -> "Statistics":
+    def _of(pixels: np.ndarray, spectra: np.ndarray) -> Statistics:
         order = np.argsort(spectra[:, :3].sum(axis=1, dtype=np.float64), kind="stable")
         chosen = order[np.linspace(0, len(order) - 1, min(SPECTRA, len(order))).round().astype(int)]
         return Statistics(_rounded(np.percentile(pixels, PERCENTILES, axis=0)), _rounded(spectra[chosen]))
@@ -74,7 +74,7 @@ class Statistics:
         """Whether the imagery had a colour of about this magnitude."""
         return self.distance(colour[None]) <= np.abs(colour[:3]).mean() / 2
 
-    def shift_of_scene(self, new: "Statistics", layout: Layout) -> Shift | None:
+    def shift_of_scene(self, new: Statistics, layout: Layout) -> Shift | None:
         """Sentinel-2's offset, if one of the two seems to carry it and the other cannot."""
         floors, spectra = np.array(new.percentiles[0]), np.array(new.spectra)
         if not (amount := self._possible_shift(floors, new.levels[2])):

@@ -187,7 +187,7 @@ class ChipSession(Session):
                 if text and not own:
                     changes.append(Change(None, self.file.new_record(at, text)))
 
-    def fitted(self) -> "Model":
+    def fitted(self) -> Model:
         from skyshot.datasets.layouts import open_dataset
         from skyshot.workflows.fitting import Training
         from skyshot.workflows.models import model_from_names

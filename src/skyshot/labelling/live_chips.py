@@ -27,7 +27,7 @@ UNSEEN, UNREADABLE = -1, -2
 class LiveChips:
     def __init__(self, chips: Sequence[Chip], recipe: Recipe) -> None:
         self.chips, self.order = chips, np.random.default_rng(0).permutation(len(chips))
-        some = [chips[at] for at in self.order[:SAMPLED]]
+        some = [chips[at] for at in self.order[:SAMPLED].tolist()]
         faults = find_faults(some, lambda chip: chip.summary)
         if not (sound := [chip for chip, fault in zip(some, faults, strict=True) if not fault]):
             raise ImageError(str(faults[0]))

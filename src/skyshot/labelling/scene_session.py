@@ -183,7 +183,7 @@ class SceneSession(Session):
         left, top = max(0, left), max(0, top)
         width, height = min(right, self.scene.width) - left, min(bottom, self.scene.height) - top
 
-        def look(live: "LiveMap", snapshot: Snapshot) -> Json:
+        def look(live: LiveMap, snapshot: Snapshot) -> Json:
             if min(width, height) <= 0:
                 return {}
             window = live.mappable(Window(left, top, width, height), len(snapshot.classes))
@@ -224,7 +224,7 @@ class SceneSession(Session):
         self.announce()
         return self.loading
 
-    def _with_model(self, use: Callable[["LiveMap", Snapshot], Json]) -> Json:
+    def _with_model(self, use: Callable[[LiveMap, Snapshot], Json]) -> Json:
         if not (live := self._live):
             if not self.loading:
                 self.load()
@@ -238,7 +238,7 @@ class SceneSession(Session):
 
         return self._worker.submit(self._as_opened(work)).result()
 
-    def _refit(self, live: "LiveMap") -> Snapshot:
+    def _refit(self, live: LiveMap) -> Snapshot:
         file = self.file
         with collecting() as warnings:
             with self.lock:
@@ -258,7 +258,7 @@ class SceneSession(Session):
         self._fitted = snapshot.version, {"review": review_of(review, snapshot), "notes": warnings}
         return snapshot
 
-    def _overlay(self, painted: "Painted", snapshot: Snapshot, doubt: bool) -> Json:
+    def _overlay(self, painted: Painted, snapshot: Snapshot, doubt: bool) -> Json:
         window, positions, confidence = painted
         if doubt:
             image = Image.fromarray(confidence)
@@ -277,14 +277,14 @@ class SceneSession(Session):
             "window": window.flatten(),
             "hectares": metres and metres**2 / 10_000 * counts.sum() / positions.size,
             "shares": [
-                [each.label, count / max(1, counts.sum())]
+                [each.label, count / max(1, int(counts.sum()))]
                 for each, count in zip(snapshot.classes, counts.tolist(), strict=True)
             ],
         }
 
     # Outputs
 
-    def fitted(self) -> "Model":
+    def fitted(self) -> Model:
         from skyshot.workflows.fitting import training_on_scene
         from skyshot.workflows.models import model_from_names
 

@@ -24,7 +24,7 @@ class Search:
         self.data, self.backbone, self.reading, self._start = data, backbone, reading, start
         self._index: Index | None = None
 
-    def find(self, text: str, like: list[Any], top: int, crs: Any = None) -> "Hits[Any] | None":
+    def find(self, text: str, like: list[Any], top: int, crs: Any = None) -> Hits[Any] | None:
         """None the first time, which starts to encode all of the data. The page then asks again."""
         if not text.strip() and not like:
             raise UsageError("Type what to look for, or select an example of it.")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from skyshot.datasets.classes import (
     MAX_NAME_LENGTH,
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from skyshot.model.review import Review
 
 Json = dict[str, Any]
-Result = TypeVar("Result")
 # How often the files are looked at for the edits of other programs.
 LOOK_SECONDS = 1
 
@@ -49,7 +48,7 @@ class Edit(NamedTuple):
     labels: Sequence[Change] = ()
     classes: Sequence[Change] = ()
 
-    def reversed(self) -> "Edit":
+    def reversed(self) -> Edit:
         return Edit(*([change.reversed() for change in changes] for changes in self))
 
 
@@ -112,13 +111,13 @@ class Session(ABC):
         self.snapshot = Snapshot(0, [], [], [], {})
         self.current()
 
-    def recipe(self) -> "Recipe":
+    def recipe(self) -> Recipe:
         """As `fit` makes it. It imports torch, which the first picture does not wait for."""
         from skyshot.model.recipe import Recipe
 
         return Recipe(backbone=self.backbone or Recipe.backbone, reading=self.reading, speed=None)
 
-    def _as_opened(self, work: Callable[[], Result]) -> Callable[[], Result]:
+    def _as_opened[Result](self, work: Callable[[], Result]) -> Callable[[], Result]:
         """Work for another thread, with what held when the session was opened, such as the precision."""
         return lambda: self._context.copy().run(work)
 
@@ -207,7 +206,7 @@ class Session(ABC):
     def _details(self, snapshot: Snapshot, with_labels: bool) -> Json: ...
 
     @abstractmethod
-    def fitted(self) -> "Model":
+    def fitted(self) -> Model:
         """The model that `fit` makes from the label file and the class file."""
 
     @abstractmethod
@@ -352,7 +351,7 @@ class Session(ABC):
         self.announce()
 
 
-def review_of(review: "Review | None", snapshot: Snapshot) -> Json:
+def review_of(review: Review | None, snapshot: Snapshot) -> Json:
     """The left-out accuracy, and the labels that look wrong."""
     if review is None:
         return {"accuracy": None, "judged": 0, "suspects": []}

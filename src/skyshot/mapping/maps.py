@@ -39,10 +39,10 @@ def make_map(
     model: Model, paths: Sequence[SceneLike], output: Path, options: MapOptions
 ) -> list[ClassArea]: ...
 @overload
-def make_map(model: Model, paths: Sequence[SceneLike], output: None, options: MapOptions) -> "Dataset": ...
+def make_map(model: Model, paths: Sequence[SceneLike], output: None, options: MapOptions) -> Dataset: ...
 def make_map(
     model: Model, paths: Sequence[SceneLike], output: Path | None, options: MapOptions
-) -> "list[ClassArea] | Dataset":
+) -> list[ClassArea] | Dataset:
     """Write a map and return each class's area. With no `output`, return the map itself."""
     require_single_label(model, "A map")
     files = output_files(output, options.probabilities)

@@ -37,7 +37,7 @@ class FeatureSpace:
     name_encoders: int = 1
 
     @staticmethod
-    def of(encoders: Sequence[ImageEncoder], outputs: Sequence[Output]) -> "FeatureSpace":
+    def of(encoders: Sequence[ImageEncoder], outputs: Sequence[Output]) -> FeatureSpace:
         clips = [each for each in encoders[: name_encoders(encoders)] if isinstance(each, ClipEncoder)]
         backbones, layouts = [each.backbone for each in clips], [each.layout for each in encoders]
         text = JoinedText(backbones) if len(clips) > 1 else TextEncoder(backbones[0])

@@ -132,7 +132,7 @@ def _resume(checkpoint: Path, head: Head, optimiser: torch.optim.Optimizer) -> i
     """The number of epochs already done."""
     try:
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+    except OSError, RuntimeError, EOFError, pickle.UnpicklingError:
         return 0
     head.load_state_dict(state["head"])
     optimiser.load_state_dict(state["optimiser"])

@@ -33,7 +33,7 @@ class ChipModel(Model):
     """By which it knows what is unlike every class. Without them, every image is taken to be of one."""
 
     @staticmethod
-    def from_names(classes: Sequence[ClassInfo], recipe: Recipe) -> "ChipModel":
+    def from_names(classes: Sequence[ClassInfo], recipe: Recipe) -> ChipModel:
         check_classes(classes)
         if recipe.head_class.learns:
             raise UsageError(f"{recipe.method} needs labelled images. For names alone, choose zero-shot.")

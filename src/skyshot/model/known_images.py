@@ -17,7 +17,7 @@ class KnownImages:
     """How the pictures were made."""
 
     @staticmethod
-    def of(chips: Iterable[Chip], display: Display) -> "KnownImages":
+    def of(chips: Iterable[Chip], display: Display) -> KnownImages:
         digests = (digest for chip in chips for digest in (chip.digest, chip.picture_digest(display)))
         return KnownImages(frozenset(digests), display)
 

@@ -28,7 +28,7 @@ class PixelImagery:
     """The side of a pixel."""
 
     @staticmethod
-    def of(scene: Readable, units: str, display: Display) -> "PixelImagery":
+    def of(scene: Readable, units: str, display: Display) -> PixelImagery:
         shown, stretch = display.numbers(scene.layout, scene.name), display.stretch(units, scene.layout)
         assert stretch
         return PixelImagery(_names(scene), tuple(map(scene.numbers.index, shown)), stretch, scene.metres)

@@ -67,7 +67,7 @@ class Recipe:
     def head_class(self) -> type[Head]:
         return method_named(self.method, self.multi_label)
 
-    def for_tile(self, tile: int | None) -> "Recipe":
+    def for_tile(self, tile: int | None) -> Recipe:
         """With a speed for chips of this side. Unasked, it is fast only where measured to cost little."""
         holds = (self.method, self.backbone) == (DEFAULT_METHOD, DEFAULT_BACKBONE) and _is_small(tile)
         return replace(self, speed=self.speed or ("fast" if holds else "exact"))

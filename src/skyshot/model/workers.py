@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from skyshot.encoders.precision import asked_precision, precision
@@ -13,15 +13,11 @@ from skyshot.support.errors import SkyshotError, UsageError, first_line
 from skyshot.support.progress import log
 from skyshot.support.version import work_key
 
-Shared = TypeVar("Shared")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-
 JOBS_A_THREAD = 4
 CONNECT_SECONDS = 15
 
 
-def on_cluster(
+def on_cluster[Shared, Job, Result](
     address: str, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Iterable[Job]
 ) -> Iterator[Result]:
     """Results in order. Each worker unpacks `shared`, which holds the model, only once."""

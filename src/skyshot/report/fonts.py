@@ -53,7 +53,7 @@ def _system_fonts() -> list[tuple[str, frozenset[int]]]:
     ):
         try:
             font = FT2Font(file)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             continue
         # A last-resort font has a box for every letter.
         if font.scalable and font.family_name not in fonts and "lastresort" not in Path(file).name.lower():

@@ -28,12 +28,12 @@ class HeatMap(NamedTuple):
     """Of a place, in the scene's pixels."""
 
     @staticmethod
-    def smoothed(scene: Scene, scores: Tensor, side: int) -> "HeatMap":
+    def smoothed(scene: Scene, scores: Tensor, side: int) -> HeatMap:
         both = torch.stack([scores.nan_to_num(), scores.isfinite().float()])
         sums, counts = F.avg_pool2d(F.pad(both, (HIT_PLACES // 2,) * 4), HIT_PLACES, stride=1)
         return HeatMap(scene, scores.lerp(sums / counts, SMOOTHING).numpy(), side)
 
-    def peaks(self) -> Iterator["Peak"]:
+    def peaks(self) -> Iterator[Peak]:
         """Best first, each place whose square overlaps that of no better peak."""
         taken, reach = np.isnan(self.scores), HIT_PLACES - 1
         for at in np.argsort(-self.scores, axis=None, kind="stable"):

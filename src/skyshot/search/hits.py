@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TextIO, TypeVar
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import shapely
@@ -25,7 +25,6 @@ from skyshot.support.errors import UsageError
 from skyshot.support.files import check_output, check_picture_name
 from skyshot.support.text import visible
 
-Hit = TypeVar("Hit")
 PathLike = str | os.PathLike[str]
 MOST_ON_A_SHEET = 100
 
@@ -53,7 +52,7 @@ class PlaceHit(NamedTuple):
     """The hit's square, as a Shapely polygon in the same coordinates as x and y."""
 
 
-class Hits(Sequence[Hit]):
+class Hits[Hit](Sequence[Hit]):
     """A sequence of hits, best first. A score is in standard deviations above the mean of all searched."""
 
     _scene_count = 0

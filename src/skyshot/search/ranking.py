@@ -34,7 +34,7 @@ class Projection(NamedTuple):
     axes: Tensor
 
     @staticmethod
-    def fit(sample: Tensor, width: int) -> "Projection":
+    def fit(sample: Tensor, width: int) -> Projection:
         centre = sample.mean(dim=0)
         with seeded(0):
             return Projection(centre, torch.svd_lowrank(sample - centre, min(width, *sample.shape))[2])

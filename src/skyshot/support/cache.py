@@ -39,7 +39,7 @@ class Cache:
         limit = os.environ.get("SKYSHOT_CACHE_GB") or DEFAULT_LIMIT_GB
         try:
             self.limit = int(float(limit) * 1e9)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise UsageError(f"SKYSHOT_CACHE_GB is {limit!r}. Set it to a number of gigabytes.") from None
 
     def get(self, keys: Sequence[str]) -> Iterator[tuple[int, bytes]]:

@@ -38,7 +38,7 @@ class Training:
     places: str = ""
     by_the_pixel: ClassVar[bool] = False
 
-    def among(self, classes: ClassSpec | None) -> "Training":
+    def among(self, classes: ClassSpec | None) -> Training:
         """With these classes, if any are given. Those without images go by name."""
         if classes is None:
             return self
@@ -59,7 +59,7 @@ class MultiLabelTraining:
     files: Sequence[Path] = ()
     by_the_pixel: ClassVar[bool] = False
 
-    def among(self, classes: ClassSpec | None) -> "MultiLabelTraining":
+    def among(self, classes: ClassSpec | None) -> MultiLabelTraining:
         if classes is None:
             return self
         chosen = parse_classes(classes, self.data.classes)
@@ -81,11 +81,11 @@ def training_on_chips(
 
 def training_on_scene(
     paths: Sequence[SceneLike],
-    labels: "ShapeSource",
+    labels: ShapeSource,
     field: str | None,
     tile: int | None,
     recipe: Recipe,
-    crs: "CrsLike" = None,
+    crs: CrsLike = None,
 ) -> Training:
     """The labels on some scenes: as pixels, or with a `tile` or a method that needs them, as chips."""
     # The readers of shapes are slow to import, and a fit on chips does without them.

@@ -72,7 +72,7 @@ def as_labelled(images: Images, labels: Iterable[Any] | None, part: str) -> Labe
     return Labelled.of(_one_each(images, len(texts)), texts, classes_of(sorted(set(texts), key=label_order)))
 
 
-def as_multi_labelled(images: Images, labels: "LabelLists | None", part: str) -> MultiLabelled:
+def as_multi_labelled(images: Images, labels: LabelLists | None, part: str) -> MultiLabelled:
     if labels is None:
         dataset = open_multi_label_dataset(_dataset_path(images))
         return getattr(dataset, part) or dataset.train
@@ -86,7 +86,7 @@ class LabelLists(NamedTuple):
     classes: list[Any]
 
     @staticmethod
-    def of(labels: Any) -> "LabelLists":
+    def of(labels: Any) -> LabelLists:
         """From a list or one label an image, or a matrix of 0 and 1 whose columns are the classes."""
         columns = list(getattr(labels, "columns", ()))
         rows = [list(own) if _is_list(own) else [own] for own in (labels.to_numpy() if columns else labels)]

@@ -24,11 +24,11 @@ class Cells(NamedTuple):
     tokens: Tensor
     filtered: Tensor
 
-    def take(self, rows: Tensor) -> "Cells":
+    def take(self, rows: Tensor) -> Cells:
         return Cells(self.tokens[rows], self.filtered[rows])
 
     @staticmethod
-    def joined(parts: Sequence["Cells"]) -> "Cells":
+    def joined(parts: Sequence[Cells]) -> Cells:
         return Cells(*map(torch.cat, zip(*parts, strict=True)))
 
 

@@ -83,7 +83,7 @@ class Filters(NamedTuple):
     texture_spread: Tensor
 
     @staticmethod
-    def fit(knees: Tensor, brightness: Tensor, texture: Tensor) -> "Filters":
+    def fit(knees: Tensor, brightness: Tensor, texture: Tensor) -> Filters:
         """From the measurements of some cells, channels × cells."""
         spread = brightness.std(dim=1, keepdim=True, correction=0) + 1e-6
         variances, axes = torch.linalg.eigh(torch.atleast_2d((brightness / spread).cov(correction=0)))

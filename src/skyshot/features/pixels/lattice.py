@@ -18,12 +18,12 @@ class Span(NamedTuple):
     rows: range
     columns: range
 
-    def within(self, outer: "Span") -> tuple[slice, slice]:
+    def within(self, outer: Span) -> tuple[slice, slice]:
         """Where it lies in an array that covers a larger span."""
         rows, columns = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(self, outer, strict=True))
         return rows, columns
 
-    def coarsened(self, factor: int) -> "Span":
+    def coarsened(self, factor: int) -> Span:
         """The tokens or windows that it meets, given their side in cells."""
         return Span(*(range(each.start // factor, math.ceil(each.stop / factor)) for each in self))
 

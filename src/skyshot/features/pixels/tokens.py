@@ -40,7 +40,7 @@ class TokenEncoder:
     encoder: ClipEncoder
 
     @staticmethod
-    def of(encoders: Sequence[ImageEncoder]) -> "TokenEncoder":
+    def of(encoders: Sequence[ImageEncoder]) -> TokenEncoder:
         """The first of them, at its own input size."""
         assert isinstance(encoders[0], ClipEncoder)
         return TokenEncoder(ClipEncoder(encoders[0].backbone, EncoderSpec(encoders[0].name)))

@@ -129,7 +129,9 @@ class GeoPackageLayer(Layer):
     def _open(self) -> Iterator[sqlite3.Connection]:
         address = f"{self.path.absolute().as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)) as db:
+            with closing(
+                sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)
+            ) as db:
                 db.row_factory = sqlite3.Row
                 # The triggers that keep the spatial index call these.
                 db.create_function("ST_IsEmpty", 1, lambda blob: blob and _geometry(blob).is_empty)

@@ -22,7 +22,7 @@ class Change(NamedTuple):
     after: Record | None
     """None removes one."""
 
-    def reversed(self) -> "Change":
+    def reversed(self) -> Change:
         return Change(self.after, self.before)
 
 

@@ -25,7 +25,7 @@ def check_dataset_size(grid: Grid) -> None:
         )
 
 
-def to_dataset(draft: Draft, legend: Sequence[Entry], areas: Sequence[ClassArea]) -> "Dataset":
+def to_dataset(draft: Draft, legend: Sequence[Entry], areas: Sequence[ClassArea]) -> Dataset:
     import rioxarray  # noqa: F401 - it adds `rio` to xarray's objects
     from xarray import Dataset
 

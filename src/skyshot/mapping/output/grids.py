@@ -23,7 +23,7 @@ class Grid(NamedTuple):
     width: int
     height: int
 
-    def part(self, window: Window) -> "Grid":
+    def part(self, window: Window) -> Grid:
         return Grid(self.crs, windows.transform(window, self.transform), window.width, window.height)
 
 

@@ -58,9 +58,7 @@ class MapWriter:
                 "Choose some with `classes=`."
             )
 
-    def write(
-        self, canvases: Sequence[Canvas], display: Display, folder: Path
-    ) -> "list[ClassArea] | Dataset":
+    def write(self, canvases: Sequence[Canvas], display: Display, folder: Path) -> list[ClassArea] | Dataset:
         """Each class's area, or the map itself if it has no file. `folder` is for the drafts alone."""
         built = {kind: folder / f"{kind}{file.suffix.lower()}" for kind, file in self.files.items()}
         planes = 2 + self.classes * ("probabilities" in built)

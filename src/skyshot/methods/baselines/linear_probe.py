@@ -59,7 +59,7 @@ def _regression(x: np.ndarray, y: np.ndarray, c: float) -> Any:
 
     # The search tries extreme penalties, and one image a class looks to scikit-learn like regression.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return LogisticRegression(C=c, max_iter=1000).fit(x, y)
+        return LogisticRegression(alpha=1 / c, max_iter=1000).fit(x, y)
 
 
 def _folds(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Prototypes(NamedTuple):
     """Their `excess` when left out."""
 
     @staticmethod
-    def none() -> "Prototypes":
+    def none() -> Prototypes:
         """For a head that has seen no images."""
         return Prototypes(*(torch.zeros(0) for _ in Prototypes._fields))
 

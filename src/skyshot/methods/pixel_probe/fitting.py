@@ -91,7 +91,7 @@ class _Regression(NamedTuple):
     penalty: float
     parts: tuple[tuple[LabelledCells, float], ...] = ()
 
-    def adding(self, labelled: LabelledCells, worth: float) -> "_Regression":
+    def adding(self, labelled: LabelledCells, worth: float) -> _Regression:
         """With more labels, of which each class weighs as much as `worth` plain ones."""
         return self._replace(parts=(*self.parts, (labelled, worth)))
 

@@ -29,7 +29,7 @@ class PixelProbe(NamedTuple):
     bias: Tensor
     temperature: Tensor
 
-    def among(self, columns: list[int]) -> "PixelProbe":
+    def among(self, columns: list[int]) -> PixelProbe:
         """The same probe for some of its classes."""
         weights = {
             name: getattr(self, name)[..., columns] for name in ("token_weights", "anchor_weights", "bias")

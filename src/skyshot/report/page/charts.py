@@ -28,9 +28,9 @@ def confusion(data: Labelled, given: np.ndarray) -> Figure:
     figure = new_figure(side, side)
     axes = figure.subplots()
     axes.imshow(shares, "Blues", vmin=0, vmax=1)
-    for row, column in zip(*counts.nonzero(), strict=True):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.55 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=7)
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=7)
     titles = [_title(data.classes[target]) for target in shown]
     axes.set_xticks(range(len(shown)), titles, rotation=60, ha="right", rotation_mode="anchor", fontsize=8)
     axes.set_yticks(range(len(shown)), titles, fontsize=8)
