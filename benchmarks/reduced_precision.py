@@ -16,6 +16,7 @@ import rasterio
 from skyshot import Classifier
 from skyshot.datasets.layouts import open_dataset
 from skyshot.encoders import arithmetic
+from skyshot.methods.ship_prompt import ShipPrompt
 
 # The shots and the test images of each class.
 SAMPLES = {"eurosat": (16, 40), "rsicd": (4, 12), "fgsc23": (8, 16)}
@@ -51,7 +52,8 @@ def compare_chips(folder, method):
             model = Classifier(backbone="best", settings=SETTINGS["layer-probe"], precision=precision)
         else:
             settings = SETTINGS.get(method, SHORT_TRAINING)
-            model = Classifier(method, settings=settings, speed=speed, precision=precision)
+            classes = train.classes if method == "ship-prompt" else None  # It needs the ships' names.
+            model = Classifier(method, classes=classes, settings=settings, speed=speed, precision=precision)
         return (
             model.with_classes(train.classes)
             if method == "zero-shot"
@@ -82,6 +84,7 @@ def compare_pixels(folder):
 
 def main(root, number_format, *methods):
     arithmetic._quickest_on_cpu = lambda: number_format
+    ShipPrompt.needs_float32 = False  # This is what decided it.
     for method in methods or SETTINGS:
         for name in SCENES if method == "pixels" else OWN_SAMPLES.get(method, SAMPLES):
             if method == "pixels":

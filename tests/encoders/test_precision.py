@@ -94,6 +94,19 @@ def test_a_model_moves_between_precisions(wide, chips, tmp_path, reduced):
     assert 0 < np.abs(quick - exact).max() < 0.02
 
 
+def test_ship_prompt_keeps_to_float32_as_fitted_and_as_loaded(wide, chips, tmp_path, monkeypatch):
+    monkeypatch.setattr(arithmetic, "_quickest_on_cpu", lambda: "bfloat16")
+    settings = {"views": 1, "epochs": 1, "prior_encoder": wide}
+    fitted = Classifier("ship-prompt", backbone=wide, settings=settings).fit(chips)
+    fitted.save(tmp_path / "m")
+    models = fitted, Classifier.load(tmp_path / "m"), Classifier.load(tmp_path / "m")
+    *automatic, exact = (
+        model.set_params(precision=asked).predict_proba(IMAGES)
+        for model, asked in zip(models, ("auto", "auto", "float32"), strict=True)
+    )
+    np.testing.assert_array_equal(automatic, [exact, exact])
+
+
 def test_int8_can_be_declined(reduced):
     with without_int8(CPU):
         assert number_format(CPU) == {"int8": "float32"}.get(reduced, reduced)

@@ -11,6 +11,7 @@ from torch import Tensor
 from skyshot.encoders.arithmetic import without_int8
 from skyshot.encoders.device import batch_size, parallel_map
 from skyshot.encoders.image import ImageEncoder, Output
+from skyshot.encoders.precision import precision
 from skyshot.features.features import Features, Rows, name_encoders
 from skyshot.imagery.chips import Chip
 from skyshot.imagery.display import Display
@@ -28,6 +29,8 @@ class Extractor:
     display: Display
     outputs: Sequence[Output] = ("embedding",)
     """What is wanted of each encoder."""
+    in_float32: bool = False
+    """Whether it keeps to float32, whatever precision the run asks for."""
 
     @property
     def device(self) -> torch.device:
@@ -71,6 +74,8 @@ class Extractor:
         return Features(outputs, name_encoders(self.encoders)).to("cpu")
 
     def _precision(self) -> AbstractContextManager[None]:
+        if self.in_float32:
+            return precision("float32")
         return nullcontext() if "layers" in self.outputs else without_int8(self.device)
 
     def _content_key(self, chip: Chip, view: View) -> str:

@@ -93,6 +93,8 @@ class Head(nn.Module, ABC):
     """Whether a class's logit is the same whatever other classes it competes with."""
     joins_encoders: ClassVar[bool] = False
     """Whether its backbone may be `A+B`."""
+    needs_float32: ClassVar[bool] = False
+    """Whether reduced precision would change too many of its labels."""
     needs_gate: ClassVar[bool] = True
     """Whether it leaves it to others to give named classes a fair chance beside the seen ones."""
 

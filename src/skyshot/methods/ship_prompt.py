@@ -50,6 +50,7 @@ class ShipPrompt(ConditionedPrompt):
     """A prompt that spells out the class hierarchy, with biases from a second image encoder on both sides."""
 
     settings_class = ShipPromptSettings
+    needs_float32 = True
     settings: ShipPromptSettings
 
     def __init__(self, space: FeatureSpace, settings: ShipPromptSettings, seen: Sequence[ClassInfo]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skyshot.datasets.classes import ClassInfo
-from skyshot.encoders.image import EncoderSpec
+from skyshot.encoders.image import EncoderSpec, ImageEncoder
 from skyshot.encoders.joining import has_text_tower, members
 from skyshot.encoders.opening import encoder_spec, open_encoder
 from skyshot.encoders.weights import DEFAULT_BACKBONE
@@ -94,7 +94,10 @@ class Recipe:
         return specs
 
     def extractor(self, display: Display, tile: int | None = None) -> Extractor:
-        return Extractor([*map(open_encoder, self.encoder_specs(tile))], display, self.head_class.reads)
+        return self.extractor_of([*map(open_encoder, self.encoder_specs(tile))], display)
+
+    def extractor_of(self, encoders: Sequence[ImageEncoder], display: Display) -> Extractor:
+        return Extractor(encoders, display, self.head_class.reads, self.head_class.needs_float32)
 
     def new_head(self, extractor: Extractor, seen: Sequence[ClassInfo]) -> Head:
         """The head before it has learned anything."""

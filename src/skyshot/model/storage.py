@@ -16,7 +16,6 @@ from torch import Tensor
 from skyshot.encoders.image import ImageEncoder
 from skyshot.encoders.joining import members
 from skyshot.encoders.opening import open_encoder
-from skyshot.features.extractor import Extractor
 from skyshot.methods.head import FeatureSpace, restore_head
 from skyshot.methods.open_set.prototypes import Prototypes
 from skyshot.model.chip_model import PROTOTYPES, ChipModel, chip_model_class
@@ -51,7 +50,7 @@ def load_model(
     encoders = _encoders(path, about, recipe, backbone)
     shared: dict[str, Any] = {
         "recipe": recipe,
-        "extractor": Extractor(encoders, about.display, recipe.head_class.reads),
+        "extractor": recipe.extractor_of(encoders, about.display),
         "classes": about.classes,
         "imagery": about.imagery,
         "places": about.training_places,
