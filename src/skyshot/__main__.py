@@ -1,16 +1,14 @@
 """The `skyshot` program: the command line, in a process of its own."""
 
-import atexit
 import gc
 
 from skyshot.cli import main
 
 
 def run() -> None:
-    # Torch's import makes objects by the hundred thousand that never die. Searching them for garbage, as they
-    # are made and again at exit, took a third of a short command. Young garbage is still collected as usual.
+    # Torch's import makes objects by the hundred thousand that never die. Searching them for garbage again
+    # and again takes a fifth of a short command. Young garbage is still collected as usual.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     main()
 
 

@@ -209,3 +209,10 @@ def test_a_pipe_or_device_is_never_replaced(cli, chips, model, tmp_path):
     with pytest.raises(UsageError, match="pipe"):
         Classifier.load(model).save(pipe)
     assert pipe.is_fifo()
+
+
+def test_a_process_that_loads_open_clip_ends_without_noise(chips, mini):
+    image = next(chips.rglob("*.png"))
+    command = [sys.executable, "-m", "skyshot", "predict", image, "--classes", "a,b", "--backbone", mini]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
