@@ -61,6 +61,8 @@ EXPERIMENTS = {
     "rsicd-no-fourier": f"{FROG_ABLATION} --set fourier=false",
     "rsicd-cross-dataset-frogdognet": f"cross-dataset {TRANSFER} {SHORT_FROG}",
     "rsicd-domain-frogdognet": f"domain {TRANSFER} {SHORT_FROG}",
+    "fgsc23-ship-prompt": "base-to-new DATA/fgsc23 --shots 1 --shots 2 --shots 4 --shots 6 --seeds 1 "
+    "--method ship-prompt",
     "fgsc23-ship-prompt-dino": f"{FGSC} --method ship-prompt {DINO_SHIP}",
     "fgsc23-ablation": f"{SHIP_ABLATION} --sweep hierarchy=true,false --sweep prior=true,false",
     "eurosat-4-ship-prompt": f"{EUROSAT_4} --method ship-prompt {DINO_SHIP}",
