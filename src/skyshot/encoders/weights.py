@@ -105,7 +105,7 @@ def download(repository: str, *choices: str) -> Path:
         try_to_load_from_cache,
     )
 
-    # The hub's HTTP library cannot connect with a timeout of weeks, which is how some mirrors say "never".
+    # The hub's HTTP library overflows, and cannot connect, when the timeout is set to weeks.
     timeout = constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
     for file in choices:
         if isinstance(found := try_to_load_from_cache(repository, file), str):
